@@ -1,0 +1,1 @@
+from methods_jax.data._block_models import cluster, pattern

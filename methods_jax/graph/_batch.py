@@ -1,0 +1,83 @@
+"""What the model reads: graphs joined into one, with masks that mark the padding."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from jaxtyping import Array, Key
+
+from methods_jax._checks import is_traced
+from methods_jax.graph._graphs import check_graph
+from methods_jax.graph._layouts import EdgeList, Tiles
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Padded graphs from `batches`. Real rows come first, in the order given.
+
+    Attributes:
+        nodes: The node features, with any further entries such as labels.
+        targets: The graphs' globals.
+        node_mask, edge_mask, graph_mask: True for real rows.
+    """
+
+    nodes: Any
+    edges: Any
+    targets: Any
+    node_mask: Any
+    graph_mask: Any
+    graph_of_node: Any
+    layout: EdgeList | Tiles
+
+    @property
+    def edge_mask(self) -> Any:
+        return self.layout.mask if isinstance(self.layout, EdgeList) else None
+
+    def unpad(self, rows: Any) -> np.ndarray:
+        """Keep the real rows of an output with one row per graph, node or edge."""
+        masks = [m for m in (self.graph_mask, self.node_mask, self.edge_mask) if m is not None]
+        for mask in masks:  # `batches` gives the three different lengths.
+            if len(mask) == len(rows):
+                return np.asarray(rows)[np.asarray(mask)]
+        raise ValueError(
+            f"rows has length {len(rows)}, but this batch's are {[len(m) for m in masks]}. "
+            "Pass an output computed from this batch."
+        )
+
+
+def as_batch(g: jraph.GraphsTuple | Batch, padded: bool | None) -> Batch:
+    """View a `GraphsTuple` as a batch in the edge-list layout. Works under `jit`."""
+    if isinstance(g, Batch):
+        return g
+    if not isinstance(g, jraph.GraphsTuple):
+        raise TypeError(f"g is a {type(g).__name__}. Pass a GraphsTuple or a graph.Batch.")
+    if padded is None:
+        raise ValueError(
+            "padded=None, and a GraphsTuple does not record whether it is padded. Pass "
+            "padded=True if it came from jraph.pad_with_graphs, and padded=False if not."
+        )
+    if not is_traced(g):
+        check_graph(g)
+    n_node, n_edge = jnp.asarray(g.n_node), jnp.asarray(g.n_edge)
+    graphs = jnp.arange(len(n_node))
+    graph_mask = jraph.get_graph_padding_mask(g) if padded else jnp.ones(len(graphs), bool)
+    graph_of_node = jnp.repeat(graphs, n_node, total_repeat_length=len(jax.tree.leaves(g.nodes)[0]))
+    edge_mask = jnp.arange(len(g.senders)) < (n_edge * graph_mask).sum()
+    layout = EdgeList(jnp.asarray(g.senders), jnp.asarray(g.receivers), edge_mask)
+    node_mask = graph_mask[graph_of_node]
+    return Batch(g.nodes, g.edges, g.globals, node_mask, graph_mask, graph_of_node, layout)
+
+
+def flip_signs(batch: Batch, key: Key[Array, ""]) -> Batch:
+    """Flip each eigenvector of each graph at random: the augmentation for Laplacian encodings."""
+    if not isinstance(batch.nodes, Mapping) or "pos_enc" not in batch.nodes:
+        raise ValueError("batch has no nodes['pos_enc']. Call add_laplacian_encoding first.")
+    encoding = batch.nodes["pos_enc"]
+    signs = jax.random.rademacher(key, (len(batch.graph_mask), encoding.shape[1]), encoding.dtype)
+    flipped = encoding * signs[batch.graph_of_node]
+    return dataclasses.replace(batch, nodes={**batch.nodes, "pos_enc": flipped})

@@ -1,0 +1,175 @@
+"""Packing graphs into batches of one static shape, on the host."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import jax
+import jraph
+import numpy as np
+
+from methods_jax._checks import check_choice, check_count
+from methods_jax.graph._batch import Batch
+from methods_jax.graph._graphs import check_graph
+from methods_jax.graph._layouts import TILES_PER_PASS, EdgeList, Tiles
+
+_SIDE = 64  # Of a tile.
+_EDGES_PER_TILE = 300  # Above this mean, tiles take less time than the edge list.
+
+
+def batches(
+    graphs: Iterable[jraph.GraphsTuple],
+    batch_size: int,
+    *,
+    shuffle: int | np.random.Generator | None = None,
+    layout: Literal["auto", "edges", "dense"] = "auto",
+) -> Iterator[Batch]:
+    """Pack single graphs into batches that all have one shape, so that a step compiles once.
+
+    The shape depends on the graphs but not on their order, so it holds for every epoch. To keep
+    padding to a few percent, a batch of unusually large graphs holds fewer than `batch_size`.
+
+    Args:
+        shuffle: A seed or generator, for a random order. Pass the epoch, for instance.
+        layout: `"auto"` takes the faster of an edge list and dense adjacency tiles. Graphs with
+            edge features or parallel edges always take the edge list.
+    """
+    check_count("batch_size", batch_size)
+    check_choice("layout", layout, ("auto", "edges", "dense"))
+    if isinstance(graphs, jraph.GraphsTuple):
+        raise TypeError("graphs is one GraphsTuple. Pass a list of them: [g], or jraph.unbatch(g).")
+    graphs = list(graphs)
+    if not graphs:
+        return iter(())
+    _check_alike(graphs)
+    n_node, n_edge = np.concatenate([(g.n_node, g.n_edge) for g in graphs], axis=1)
+    n_tile = np.ceil(n_node / _SIDE).astype(int) ** 2
+    wanted = layout == "dense" or (
+        layout == "auto" and n_edge.sum() > _EDGES_PER_TILE * n_tile.sum()
+    )
+    dense = wanted and graphs[0].edges is None and not any(map(_has_parallel_edges, graphs))
+
+    slots = min(batch_size, _round_up(len(graphs)))
+    sizes = np.stack([n_node, n_tile if dense else n_edge], axis=1)
+    budget = [_budget(column, slots) for column in sizes.T]
+    if dense:  # Whole passes, so that no second loop is compiled for a remainder.
+        budget[1] += -budget[1] % TILES_PER_PASS
+    budget[0] += budget[0] == slots  # `Batch.unpad` tells outputs apart by their length.
+    while not dense and budget[1] in (slots, budget[0]):
+        budget[1] += 1
+    order = np.arange(len(graphs))
+    if shuffle is not None:
+        order = np.random.default_rng(shuffle).permutation(order)
+    groups = _pack(order, sizes, slots, budget)
+    return (_join(graphs, group, slots, *budget, dense=dense) for group in groups)
+
+
+def _check_alike(graphs: list[jraph.GraphsTuple]) -> None:
+    def structure(g: jraph.GraphsTuple) -> Any:
+        return jax.tree.structure((g.nodes, g.edges, g.globals))
+
+    for i, g in enumerate(graphs):
+        if not isinstance(g, jraph.GraphsTuple) or len(g.n_node) != 1:
+            raise ValueError(f"graphs[{i}] is not a single GraphsTuple. Pass one graph per item.")
+    first = structure(graphs[0])
+    for i, g in enumerate(graphs):
+        if structure(g) != first:
+            raise ValueError(
+                f"graphs[{i}] has the nodes, edges and globals {structure(g)}, but graphs[0] has "
+                f"{first}. Give every graph the same fields."
+            )
+
+
+def _has_parallel_edges(g: jraph.GraphsTuple) -> bool:
+    pairs = np.sort(np.asarray(g.receivers, np.int64) * int(g.n_node[0]) + np.asarray(g.senders))
+    return bool((pairs[1:] == pairs[:-1]).any())
+
+
+def _round_up(size: float) -> int:
+    """Round to six significant bits, so that similar data sets share their compiled shapes."""
+    unit = 2 ** max(math.ceil(size).bit_length() - 6, 0)
+    return max(math.ceil(size / unit), 1) * unit
+
+
+def _budget(sizes: np.ndarray, slots: int) -> int:
+    """Room for a typical batch and half a standard deviation more, and for the largest graph."""
+    typical = slots * sizes.mean() + 0.5 * math.sqrt(slots) * sizes.std()
+    return _round_up(min(max(typical, sizes.max()), sizes.sum()))
+
+
+def _pack(
+    order: np.ndarray, sizes: np.ndarray, slots: int, budget: list[int]
+) -> Iterator[np.ndarray]:
+    while len(order):
+        fitting = (np.cumsum(sizes[order[:slots]], axis=0) <= budget).all(1).sum()
+        yield order[:fitting]
+        order = order[fitting:]
+
+
+def _join(
+    graphs: list[jraph.GraphsTuple],
+    group: np.ndarray,
+    slots: int,
+    num_nodes: int,
+    num_links: int,
+    *,
+    dense: bool,
+) -> Batch:
+    g = jax.tree.map(lambda *xs: np.concatenate(xs), *(graphs[i] for i in group))
+    starts = np.cumsum(g.n_node) - g.n_node
+    offsets = np.repeat(starts, g.n_edge)
+    joined = g._replace(senders=g.senders + offsets, receivers=g.receivers + offsets)
+    try:
+        check_graph(joined)
+    except ValueError:
+        _blame(graphs, group)
+        raise
+    layout: EdgeList | Tiles
+    if dense:
+        layout = _pad(_tile(g, starts), num_links)
+    else:
+        ends = (x.astype(np.int32) for x in (joined.senders, joined.receivers))
+        layout = _pad(EdgeList(*ends, np.ones(len(offsets), bool)), num_links)  # type: ignore[call-arg]
+    return Batch(
+        nodes=_pad(g.nodes, num_nodes),
+        edges=_pad(g.edges, num_links),
+        targets=_pad(g.globals, slots),
+        node_mask=np.arange(num_nodes) < g.n_node.sum(),
+        graph_mask=np.arange(slots) < len(group),
+        graph_of_node=_pad(np.repeat(np.arange(len(group), dtype=np.int32), g.n_node), num_nodes),
+        layout=layout,
+    )
+
+
+def _blame(graphs: list[jraph.GraphsTuple], group: np.ndarray) -> None:
+    for i in group:
+        try:
+            check_graph(graphs[i])
+        except ValueError as error:
+            raise ValueError(f"In graphs[{i}], {error}") from None
+
+
+def _tile(g: jraph.GraphsTuple, starts: np.ndarray) -> Tiles:
+    """Cut each graph's adjacency into tiles. `g` numbers every graph's nodes from 0."""
+    senders, receivers, adjacency = [], [], []
+    edges = np.split(np.stack([g.receivers, g.senders]), np.cumsum(g.n_edge)[:-1], axis=1)
+    for start, size, ends in zip(starts, g.n_node, edges, strict=True):
+        n = math.ceil(size / _SIDE)
+        matrix = np.zeros((n * _SIDE, n * _SIDE), bool)
+        matrix[*ends] = True
+        adjacency.append(
+            matrix.reshape(n, _SIDE, n, _SIDE).swapaxes(1, 2).reshape(-1, _SIDE, _SIDE)
+        )
+        nodes = (start + np.arange(n * _SIDE) % size).astype(np.int32).reshape(n, _SIDE)
+        senders.append(np.tile(nodes, (n, 1)))
+        receivers.append(np.repeat(nodes, n, axis=0))
+    return Tiles(*map(np.concatenate, (senders, receivers, adjacency)))
+
+
+def _pad(tree: Any, length: int) -> Any:
+    def pad(x: np.ndarray) -> np.ndarray:
+        padded = np.zeros((length, *x.shape[1:]), x.dtype)
+        padded[: len(x)] = x
+        return padded
+
+    return jax.tree.map(pad, tree)

@@ -1,0 +1,192 @@
+"""The Graph Transformer: embeddings, a stack of layers, a readout and a head."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import jraph
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from methods_jax import layers
+from methods_jax._checks import check_choice, check_count, check_indices
+from methods_jax.graph._batch import Batch, as_batch
+from methods_jax.graph._layer import GraphTransformerLayer, Norm
+from methods_jax.graph._layouts import COSTLY
+
+
+class GraphTransformer(layers.ModalModule):
+    """The Graph Transformer of Dwivedi & Bresson (2020). The defaults are the paper's for ZINC.
+
+    Args:
+        node_types: The number of types, if each node holds one integer; or one such number per
+            column, if it holds several.
+        node_dim: Instead of `node_types`, the number of float features per node.
+        edge_types, edge_dim: The same for edges. With neither, edge features are not used.
+        pos_enc_dim: The width of `nodes["pos_enc"]`, or 0 for no positional encoding.
+        readout: How nodes are pooled into one output per graph, or None for one per node.
+        dtype: The precision of the arithmetic. Weights, statistics and sums stay float32.
+    """
+
+    def __init__(
+        self,
+        *,
+        node_types: int | Sequence[int] | None = None,
+        node_dim: int | None = None,
+        edge_types: int | Sequence[int] | None = None,
+        edge_dim: int | None = None,
+        pos_enc_dim: int = 0,
+        width: int = 64,
+        depth: int = 10,
+        num_heads: int = 8,
+        out_features: int = 1,
+        readout: Literal["mean", "sum", "max"] | None = "mean",
+        norm: Norm = "batch",
+        dropout: float = 0.0,
+        dtype: DTypeLike | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__()
+        check_count("width", width, 4)
+        check_count("depth", depth)
+        check_count("out_features", out_features)
+        check_count("pos_enc_dim", pos_enc_dim, 0)
+        check_choice("readout", readout, ("mean", "sum", "max", None))
+        self.readout, self.depth, self.dtype = readout, depth, dtype
+        edge_features = edge_types is not None or edge_dim is not None
+        self.embed_nodes = _Embed("node", node_types, node_dim, width, rngs)
+        self.embed_edges = (
+            _Embed("edge", edge_types, edge_dim, width, rngs) if edge_features else None
+        )
+        self.embed_positions = (
+            layers.torch_linear(pos_enc_dim, width, rngs=rngs) if pos_enc_dim else None
+        )
+
+        def make_layer(key: Array) -> GraphTransformerLayer:
+            return GraphTransformerLayer(
+                width,
+                num_heads=num_heads,
+                edge_features=edge_features,
+                norm=norm,
+                dropout=dropout,
+                dtype=dtype,
+                rngs=nnx.Rngs(key),
+            )
+
+        # Stacked along a leading axis, so that one layer is compiled and then scanned.
+        self.layers = jax.vmap(make_layer)(jax.random.split(rngs.params(), depth))
+        widths = (width, width // 2, width // 4, out_features)
+        self.head = nnx.List(layers.torch_linear(*widths[i : i + 2], rngs=rngs) for i in range(3))
+
+    def __call__(
+        self,
+        g: jraph.GraphsTuple | Batch,
+        *,
+        padded: bool | None = None,
+        train: bool | None = None,
+    ) -> Float[Array, "rows out_features"]:
+        """One row per graph, or per node without a readout. A `GraphsTuple` needs `padded`."""
+        batch = as_batch(g, padded)
+        x, _ = self.features(batch, train=train)
+        x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        if self.readout is not None:
+            x = _pool(x, batch, self.readout)
+        first, second, last = self.head
+        return last(jax.nn.relu(second(jax.nn.relu(first(x)))))
+
+    def features(
+        self,
+        g: jraph.GraphsTuple | Batch,
+        *,
+        padded: bool | None = None,
+        train: bool | None = None,
+    ) -> tuple[Float[Array, "nodes width"], Float[Array, "edges width"] | None]:
+        """The last layer's node features and, if the model has them, edge features."""
+        batch, training = as_batch(g, padded), self.is_training(train)
+        graphdef, params, buffers = nnx.split(self.layers, nnx.Param, ...)
+
+        # Recomputing a layer takes less time than storing and reloading its activations.
+        @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(COSTLY))
+        def apply_layer(x: Any, state: Any) -> tuple[Any, Any]:
+            layer = nnx.merge(graphdef, *state, copy=True)
+            return layer.transform(*x, batch, training), nnx.state(layer, nnx.Not(nnx.Param))
+
+        x, buffers = jax.lax.scan(apply_layer, self._embed(batch), (params, buffers))
+        if training:
+            nnx.update(self.layers, buffers)
+        return x
+
+    def check(self, batch: Batch) -> None:
+        """Refuse a type that is out of range. Under `jit` it cannot raise, and gives NaN."""
+        self.embed_nodes.check(_named_nodes(batch).get("features"))
+        if self.embed_edges is not None:
+            self.embed_edges.check(batch.edges)
+
+    def _embed(self, batch: Batch) -> tuple[Array, Array | None]:
+        nodes = _named_nodes(batch)
+        h = self.embed_nodes(nodes.get("features"))
+        if self.embed_positions is not None:
+            k, shape = (
+                self.embed_positions.in_features,
+                getattr(nodes.get("pos_enc"), "shape", None),
+            )
+            if shape != (len(h), k):
+                raise ValueError(
+                    f"pos_enc_dim={k}, but nodes['pos_enc'] is {shape or 'missing'}. "
+                    f"Call graph.add_laplacian_encoding(g, k={k}) on each graph."
+                )
+            h += self.embed_positions(jnp.asarray(nodes["pos_enc"], h.dtype))
+        e = None if self.embed_edges is None else self.embed_edges(batch.edges)
+        return jax.tree.map(lambda x: x.astype(self.dtype or h.dtype), (h, e))
+
+
+class _Embed(nnx.Module):
+    """A linear map of float features, or the sum of one embedding per integer column."""
+
+    def __init__(self, kind: str, types: Any, dim: int | None, width: int, rngs: nnx.Rngs) -> None:
+        if (types is None) == (dim is None):
+            raise ValueError(f"{kind}_types={types} and {kind}_dim={dim}. Give exactly one.")
+        sizes = () if types is None else tuple(types) if isinstance(types, Sequence) else (types,)
+        for size in sizes or (dim,):
+            check_count(f"{kind}_types" if sizes else f"{kind}_dim", size)
+        self.kind, self.columns = kind, dim or len(sizes)
+        self.linear = layers.torch_linear(dim, width, rngs=rngs) if dim else None
+        init = layers.initializer(jax.random.normal, max(len(sizes), 1) ** -0.5)  # Sums to N(0, 1).
+        self.tables = nnx.List(nnx.Embed(n, width, embedding_init=init, rngs=rngs) for n in sizes)
+
+    def __call__(self, x: Any) -> Array:
+        x = self.check(x)
+        if self.linear is not None:
+            return self.linear(jnp.asarray(x, self.linear.kernel.dtype))
+        rows = (layers.take_rows(t.embedding[...], x[:, i]) for i, t in enumerate(self.tables))
+        return sum(rows, jnp.zeros((), jnp.float32))
+
+    def check(self, x: Any) -> Any:
+        shape = getattr(x, "shape", None)
+        if not shape or (shape[1:] or (1,)) != (self.columns,):
+            raise ValueError(
+                f"The {self.kind} features are {shape or 'missing'}. "
+                f"Pass an array with {self.columns} per {self.kind}."
+            )
+        x = x.reshape(len(x), self.columns)
+        remedy = f"Number the types from 0, or raise {self.kind}_types."
+        for i, table in enumerate(self.tables):
+            check_indices(f"{self.kind}s", x[:, i], table.num_embeddings, remedy)
+        return x
+
+
+def _named_nodes(batch: Batch) -> Mapping[str, Any]:
+    return batch.nodes if isinstance(batch.nodes, Mapping) else {"features": batch.nodes}
+
+
+def _pool(h: Array, batch: Batch, readout: str) -> Array:
+    num_graphs = len(batch.graph_mask)
+    graph = jnp.where(batch.node_mask, batch.graph_of_node, num_graphs)  # Padding is dropped.
+    sizes = jax.ops.segment_sum(jnp.ones_like(h[:, :1]), graph, num_graphs)
+    if readout == "max":
+        return jnp.where(sizes > 0, jax.ops.segment_max(h, graph, num_graphs), 0)
+    total = jax.ops.segment_sum(h, graph, num_graphs)
+    return total if readout == "sum" else total / jnp.maximum(sizes, 1)

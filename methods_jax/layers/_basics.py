@@ -1,0 +1,65 @@
+"""Modes, dropout, look-ups and PyTorch's initial weights."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+
+class ModalModule(nnx.Module):
+    """A module whose mode `.train()` and `.eval()` set, and `train=` on a call overrides."""
+
+    def __init__(self) -> None:
+        self.deterministic = False  # The attribute that Flax's `.train()` and `.eval()` look for.
+
+    def is_training(self, train: bool | None) -> bool:
+        return not self.deterministic if train is None else train
+
+
+def dropout(x: Array, rate: Any, key: Array | None, shape: tuple[int, ...] | None = None) -> Array:
+    """Zero entries of `x` at `rate` and rescale the rest. Without a key, do nothing."""
+    if key is None:
+        return x
+    keep = jax.random.bernoulli(key, 1 - rate, shape or x.shape)
+    return x * (keep / (1 - rate)).astype(x.dtype)
+
+
+def take_rows(table: Array, ids: Any) -> Array:
+    """`table[ids]`, where an id out of range gives NaN, never another row."""
+    return jnp.asarray(table).at[ids].get(mode="fill", wrap_negative_indices=False)
+
+
+def initializer(sample: Callable[..., Array], scale: float) -> nnx.Initializer:
+    """Initial weights `scale * sample(key, shape, dtype)`.
+
+    Compiling a sampler for every shape would take most of the time needed to build a model, so
+    this draws one of a few lengths and cuts it to size.
+    """
+
+    def init(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
+        size = math.prod(shape)
+        length = next((n for n in (2**16, 2**20) if size <= n), size)
+        return _cut(sample(key, (length,), dtype), scale, tuple(shape))
+
+    return init
+
+
+@partial(jax.jit, static_argnums=2)
+def _cut(draws: Array, scale: float, shape: tuple[int, ...]) -> Array:
+    return scale * draws[: math.prod(shape)].reshape(shape)
+
+
+def _symmetric_uniform(key: Array, shape: Any, dtype: Any) -> Array:
+    return jax.random.uniform(key, shape, dtype, -1, 1)
+
+
+def torch_linear(fan_in: int, fan_out: int, **options: Any) -> nnx.Linear:
+    """A linear layer whose weights and biases start U(±1/√fan_in), as PyTorch's do."""
+
+    init = initializer(_symmetric_uniform, fan_in**-0.5)
+    return nnx.Linear(fan_in, fan_out, kernel_init=init, bias_init=init, **options)

@@ -1,0 +1,112 @@
+"""BatchNorm that ignores padding, and LayerNorm. Both follow PyTorch's definitions."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float
+
+from methods_jax.layers._basics import ModalModule
+
+EPS = 1e-5
+MOMENTUM = 0.1
+
+
+class BatchNorm(ModalModule):
+    """Normalise the last axis by the statistics of the rows that `mask` marks as real.
+
+    The running variance is unbiased. A batch of fewer than two real rows has none, so it leaves
+    the running statistics as they are.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.scale = nnx.Param(jnp.ones(width, jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(width, jnp.float32))
+        self.mean = nnx.BatchStat(jnp.zeros(width, jnp.float32))
+        self.var = nnx.BatchStat(jnp.ones(width, jnp.float32))
+
+    def __call__(
+        self,
+        x: Float[Array, "*rows width"],
+        mask: Bool[Array, "*rows"] | None = None,
+        *,
+        train: bool | None = None,
+    ) -> Float[Array, "*rows width"]:
+        rows = _widen(x).reshape(-1, x.shape[-1])
+        if self.is_training(train):
+            real = jnp.ones(len(rows), bool) if mask is None else mask.ravel()
+            rows, mean, var = _standardize_columns(rows, real.astype(rows.dtype))
+            self._track(mean, var, real.sum())
+        else:
+            rows = (rows - self.mean[None]) * jax.lax.rsqrt(self.var[None] + EPS)
+        return (rows * self.scale[None] + self.bias[None]).astype(x.dtype).reshape(x.shape)
+
+    def _track(self, mean: Array, var: Array, count: Array) -> None:
+        momentum = jnp.where(count > 1, MOMENTUM, 0)
+        unbiased = var * count / jnp.maximum(count - 1, 1)
+        for running, batch in ((self.mean, mean), (self.var, unbiased)):
+            change = momentum * (jax.lax.stop_gradient(batch) - running[...])
+            running[...] += change.astype(running.dtype)
+
+
+class LayerNorm(nnx.Module):
+    """Normalise each row over the last axis."""
+
+    def __init__(self, width: int) -> None:
+        self.scale = nnx.Param(jnp.ones(width, jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(width, jnp.float32))
+
+    def __call__(self, x: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
+        rows = _standardize_rows(_widen(x).reshape(-1, x.shape[-1]))
+        return (rows * self.scale[None] + self.bias[None]).astype(x.dtype).reshape(x.shape)
+
+
+def _widen(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+# Both norms state their derivative, dx̂ = (dx − mean(dx) − x̂·mean(x̂·dx)) / σ, which takes fewer
+# passes over memory than the one that JAX would derive.
+
+
+def _column_mean(x: Array, real: Array) -> Array:
+    weights = real / jnp.maximum(real.sum(), 1)
+    return jnp.matmul(weights[None], x, precision="highest")
+
+
+@jax.custom_jvp
+def _standardize_columns(x: Array, real: Array) -> tuple[Array, Array, Array]:
+    mean = _column_mean(x, real)
+    var = _column_mean((x - mean) ** 2, real)
+    # Padding is set to zero, or layer upon layer could scale it up to infinity.
+    return (x - mean) * jax.lax.rsqrt(var + EPS) * real[:, None], mean[0], var[0]
+
+
+@_standardize_columns.defjvp
+def _standardize_columns_jvp(primals: Any, tangents: Any) -> Any:
+    (x, real), (dx, _) = primals, tangents
+    normal, mean, var = _standardize_columns(x, real)
+    d_mean, overlap = _column_mean(dx, real), _column_mean(normal * dx, real)
+    inverse = jax.lax.rsqrt(var + EPS)[None]
+    d_normal = (dx - d_mean - normal * overlap) * inverse * real[:, None]
+    return (normal, mean, var), (d_normal, d_mean[0], (2 * overlap / inverse)[0])
+
+
+def _row_statistics(x: Array) -> tuple[Array, Array]:
+    centred = x - x.mean(1, keepdims=True)
+    inverse = jax.lax.rsqrt((centred**2).mean(1, keepdims=True) + EPS)
+    return centred * inverse, inverse
+
+
+@jax.custom_jvp
+def _standardize_rows(x: Array) -> Array:
+    return _row_statistics(x)[0]
+
+
+@_standardize_rows.defjvp
+def _standardize_rows_jvp(primals: Any, tangents: Any) -> Any:
+    (normal, inverse), (dx,) = _row_statistics(*primals), tangents
+    overlap = (normal * dx).mean(1, keepdims=True)
+    return normal, (dx - dx.mean(1, keepdims=True) - normal * overlap) * inverse

@@ -1,0 +1,98 @@
+"""Moving weights between our modules and PyTorch state dicts."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+StateDict = Mapping[str, Any]
+
+_NAMES = {
+    "kernel": "weight",
+    "embedding": "weight",
+    "scale": "weight",
+    "bias": "bias",
+    "mean": "running_mean",
+    "var": "running_var",
+}
+
+
+class TorchEntry(NamedTuple):
+    """One tensor of a state dict: `variable[index]` with its axes in the order `axes`."""
+
+    name: str
+    variable: nnx.Variable
+    index: tuple[Any, ...]
+    axes: tuple[int, ...]
+
+    def export(self) -> dict[str, np.ndarray]:
+        tensors = {
+            self.name: np.asarray(self.variable[...])[self.index].transpose(self.axes).copy()
+        }
+        if self.name.endswith("running_var"):  # PyTorch's strict loading wants the counter.
+            tensors[self.name.replace("running_var", "num_batches_tracked")] = np.zeros((), int)
+        return tensors
+
+
+def torch_entries(
+    prefix: str, layer: nnx.Module, index: tuple[Any, ...] = ()
+) -> Iterator[TorchEntry]:
+    """The tensors of one linear, convolution, embedding or norm layer, under PyTorch's names."""
+    for ours, theirs in _NAMES.items():
+        variable = getattr(layer, ours, None)
+        if variable is not None:
+            rank = np.broadcast_to(0, variable.shape)[index].ndim
+            kernel_axes = (1, 0) if rank == 2 else (3, 2, 0, 1)
+            axes = kernel_axes if ours == "kernel" else tuple(range(rank))
+            yield TorchEntry(f"{prefix}.{theirs}", variable, index, axes)
+
+
+class TorchReader:
+    """Reads sizes and weights from a state dict, and names whatever is wrong with it."""
+
+    def __init__(self, state_dict: StateDict) -> None:
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(
+                f"state_dict is a {type(state_dict).__name__}. Pass a mapping from names to "
+                "arrays, such as safetensors.numpy.load_file(path) or module.state_dict()."
+            )
+        # DataParallel prefixes every name.
+        self.tensors = {name.removeprefix("module."): x for name, x in state_dict.items()}
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        if name not in self.tensors:
+            raise ValueError(
+                f"state_dict has no tensor {name!r}; its names begin {list(self.tensors)[:3]}. "
+                "Pass the bare state dict of the authors' model."
+            )
+        return tuple(self.tensors[name].shape)
+
+    def count(self, prefix: str) -> int:
+        """The length of the module list called `prefix`."""
+        matches = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", name) for name in self.tensors)
+        return 1 + max((int(match[1]) for match in matches if match), default=-1)
+
+    def load(self, entries: Iterable[TorchEntry]) -> None:
+        unused = {name for name in self.tensors if not name.endswith("num_batches_tracked")}
+        filled: dict[int, tuple[nnx.Variable, np.ndarray]] = {}
+        for name, variable, index, axes in entries:
+            if id(variable) not in filled:
+                filled[id(variable)] = variable, np.zeros(variable.shape, variable.dtype)
+            target = filled[id(variable)][1][index].transpose(axes)
+            if self.shape(name) != target.shape:
+                raise ValueError(
+                    f"state_dict[{name!r}] has shape {self.shape(name)}, but the other tensors "
+                    f"call for {target.shape}. Check that they all come from one model."
+                )
+            target[...] = np.asarray(self.tensors[name])
+            unused.discard(name)
+        if unused:
+            raise ValueError(
+                f"state_dict has tensors that this model has no place for: {sorted(unused)[:5]}. "
+                "Remove them if they do not matter."
+            )
+        for variable, value in filled.values():
+            variable.set_value(jnp.asarray(value))

@@ -1,0 +1,114 @@
+"""Weight decay: its rates, and the parameters that it spares."""
+
+import re
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
+
+from methods_jax._checks import check_range
+from methods_jax.optim._leaves import (
+    INJECT_REMEDY,
+    is_trained,
+    map_leaves,
+    path_names,
+    require_params,
+    widen,
+)
+
+_SPARED_LEAF = re.compile(r"(.*_)?(bias|b|scale|offset|gamma|beta)", re.IGNORECASE)
+_NORM_LAYER = re.compile(r"(.*norm|(.*_)?(bn|ln))(\d+|_.*)?", re.IGNORECASE)
+
+
+def add_decay(weight_decay: Any = 1e-4, mask: Any = None) -> optax.GradientTransformation:
+    """Add w·θ to the updates: decoupled decay after `scale_by_moments`, L2 before it.
+
+    Args:
+        weight_decay: A number, a tree of per-leaf or per-element rates, or a schedule that
+            returns either. A tree may stop short of the leaves.
+        mask: A tree of booleans, True where decay applies, or a function of the parameters that
+            returns one, such as `decay_mask`.
+    """
+    check_range("weight_decay", weight_decay, 0)
+    if isinstance(mask, bool | np.bool_ | jax.Array) and jnp.ndim(mask) == 0:
+        raise ValueError(f"mask={mask} is one value. Pass a tree or a function. {INJECT_REMEDY}")
+    scheduled = _is_function(weight_decay)
+
+    def init(_: PyTree) -> Any:
+        # optax's own states, so that its checkpoints resume.
+        state = optax.add_decayed_weights(weight_decay if scheduled else 0.0).init(())
+        return state if mask is None else optax.MaskedState(state)
+
+    def update(updates: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, Any]:
+        require_params(params, "Weight decay")
+        rates = weight_decay(jax.tree.leaves(state)[0]) if scheduled else weight_decay
+        rate_of = _Lookup("weight_decay", rates)
+        mask_of = _Lookup("mask", mask(params) if _is_function(mask) else mask)
+
+        def decay(path: tuple[Any, ...], u: Any, p: Any) -> Any:
+            if not (is_trained(u) and is_trained(p)):
+                return u
+            rate = rate_of(path, p) * (True if mask is None else mask_of(path, p))
+            if isinstance(rate, int | float) and rate == 0:
+                return u
+            p = widen(p)
+            return widen(u) + jnp.broadcast_to(jnp.asarray(rate, p.dtype), p.shape) * p
+
+        return map_leaves(decay, updates, params), jax.tree.map(optax.safe_increment, state)
+
+    return optax.GradientTransformation(init, update)
+
+
+def decay_mask(params: PyTree) -> PyTree:
+    """A `mask` that decays weights and embeddings, and spares biases, norms and other vectors.
+
+    Names decide before shapes do, since layers stacked for `scan` give every bias a second axis.
+    """
+
+    def decays(path: tuple[Any, ...], leaf: Any) -> bool:
+        *_, layer, name = ("", "", *path_names(path))
+        spared = _SPARED_LEAF.fullmatch(name) or any(map(_NORM_LAYER.fullmatch, (layer, name)))
+        return jnp.ndim(leaf) > 1 and not spared
+
+    return jax.tree.map_with_path(decays, params)
+
+
+def normalized_decay(decay: ArrayLike, num_steps: ArrayLike) -> Any:
+    """λ = decay / √num_steps, so that one `decay` (0.025 to 0.05) suits runs of any length."""
+    check_range("decay", decay, 0)
+    check_range("num_steps", num_steps, 1)
+    return decay / num_steps**0.5
+
+
+def _is_function(value: Any) -> bool:
+    """A module used as a tree of rates is callable too, but its leaves are not."""
+    return callable(value) and all(map(callable, jax.tree.leaves(value)))
+
+
+class _Lookup:
+    """Finds a parameter's entry in a tree by its names, whatever containers hold the two."""
+
+    def __init__(self, argument: str, tree: PyTree) -> None:
+        self.argument = argument
+        self.entries = {path_names(path): x for path, x in jax.tree.leaves_with_path(tree)}
+
+    def __call__(self, path: tuple[Any, ...], param: Any) -> Any:
+        names, shape = path_names(path), jnp.shape(param)
+        prefix = next((names[:n] for n in range(len(names) + 1) if names[:n] in self.entries), None)
+        if prefix is None:
+            raise ValueError(
+                f"{self.argument} has no entry for the parameter {'/'.join(names)}. "
+                "Give it the structure of the parameters."
+            )
+        given = jnp.shape(self.entries[prefix])
+        sizes = zip(reversed(given), reversed(shape), strict=False)
+        if len(given) > len(shape) or any(a not in (1, b) for a, b in sizes):
+            raise ValueError(
+                f"{self.argument} has shape {given} for the parameter {'/'.join(names)} of shape "
+                f"{shape}. Pass a number, or an array that broadcasts to that shape."
+            )
+        return self.entries[prefix]

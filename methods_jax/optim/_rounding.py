@@ -1,0 +1,113 @@
+"""Let 16-bit parameters follow the float32 trajectory."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PyTree
+
+from methods_jax._checks import check_choice
+from methods_jax.optim import _codecs
+from methods_jax.optim._leaves import is_half, map_leaves, require_params, unzip, widen
+
+
+class RoundingState(NamedTuple):
+    count: Int[Array, ""]  # type: ignore[assignment]
+    residual: PyTree
+
+
+class WithResidual(NamedTuple):
+    moment: PyTree
+    residual: PyTree
+
+
+def compensate_rounding(residual: str = "int16") -> optax.GradientTransformation:
+    """Carry what a bfloat16 or float16 parameter loses to rounding into its next update.
+
+    An update below half the spacing of a 16-bit parameter would vanish in `optax.apply_updates`.
+    The lost part is kept as an `"int16"` or `"int8"` fraction of that spacing. This works only as
+    the last piece of a chain. `adamw` ends with it; append it again after any later piece.
+    """
+    check_choice("residual", residual, ("int16", "int8"))
+
+    def init(params: PyTree) -> RoundingState:
+        def zeros(p: Any) -> Array:
+            return jnp.zeros_like(p, dtype=residual) if is_half(p) else jnp.zeros([], residual)
+
+        return RoundingState(jnp.zeros([], jnp.int32), jax.tree.map(zeros, params))
+
+    def update(
+        updates: PyTree, state: RoundingState, params: PyTree = None
+    ) -> tuple[PyTree, RoundingState]:
+        require_params(params, "compensate_rounding")
+
+        def step(_: Any, u: Any, p: Any, lost: Any) -> tuple[Any, Any]:
+            return _step(u, p, lost, state.count) if u is not None and is_half(p) else (u, lost)
+
+        updates, lost = unzip(updates, map_leaves(step, updates, params, state.residual), 2)
+        return updates, RoundingState(optax.safe_increment(state.count), lost)
+
+    return optax.GradientTransformation(init, update)
+
+
+def _step(update: Array, param: Array, lost: Array, count: Array) -> tuple[Array, Array]:
+    half, start = param.dtype, widen(param)
+    top = jnp.iinfo(lost.dtype).max
+    levels = 2 * top  # A residual is at most half a spacing, either way.
+    wanted = update.astype(jnp.float32) + lost * (_spacing(start, half) * (1 / levels))
+    applied = _round(_round(start + wanted, half) - start, half)
+    end = _round(start + applied, half)  # What optax.apply_updates will compute.
+    fraction = (wanted - (end - start)) / _spacing(end, half) * levels
+    threshold = (_codecs.dither(param.shape, count, 2) >> 8).astype(jnp.float32) * 2.0**-24
+    lost = jnp.clip(jnp.floor(fraction + threshold), -top, top).astype(lost.dtype)
+    return applied.astype(half), lost
+
+
+def _spacing(x: Float[Array, "..."], dtype: Any) -> Float[Array, "..."]:
+    """The gap from |x| to the next larger number of `dtype`."""
+    info = jnp.finfo(dtype)
+    power_of_two = _codecs.from_bits(_codecs.to_bits(x) & 0x7F800000)
+    return jnp.maximum(power_of_two, max(float(info.tiny), 2.0**-100)) * float(info.eps)
+
+
+def _round(x: Float[Array, "..."], dtype: Any) -> Float[Array, "..."]:
+    """Round by arithmetic, because XLA may drop a cast to 16 bits that is cast straight back."""
+    spacing = _spacing(x, dtype)
+    return jnp.round(x / spacing) * spacing
+
+
+def with_compensation(
+    chain: optax.GradientTransformation, residual: str
+) -> optax.GradientTransformationExtraArgs:
+    """Follow a chain that opens with Adam's moments by `compensate_rounding`, if it is needed.
+
+    The residuals sit beside the first moment, not in a state of their own. That way the state is
+    optax's in float32, and `optax.tree_map_params`, which cannot see dtypes, finds them.
+    """
+    rounding = compensate_rounding(residual)
+
+    def attach(state: Any, lost: Any) -> Any:
+        adam, *rest = state
+        return (adam._replace(mu=WithResidual(adam.mu, lost.residual)), *rest)
+
+    def init(params: PyTree) -> Any:
+        if any(map(is_half, jax.tree.leaves(params))):
+            return attach(chain.init(params), rounding.init(params))
+        return chain.init(params)
+
+    def update(grads: PyTree, state: Any, params: PyTree = None, **_: Any) -> tuple[PyTree, Any]:
+        adam, *rest = state
+        if not isinstance(adam.mu, WithResidual):
+            if any(map(is_half, jax.tree.leaves(params))):
+                raise ValueError(
+                    "params has 16-bit leaves, but state was made for wider ones or by optax. "
+                    "Call init with these params."
+                )
+            return chain.update(grads, state, params)
+        updates, state = chain.update(grads, (adam._replace(mu=adam.mu.moment), *rest), params)
+        lost = RoundingState(adam.count, adam.mu.residual)
+        updates, lost = rounding.update(updates, lost, params)
+        return updates, attach(state, lost)
+
+    return optax.GradientTransformationExtraArgs(init, update)

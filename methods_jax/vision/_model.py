@@ -1,0 +1,165 @@
+"""ConvMLP and its presets."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float
+
+from methods_jax import layers
+from methods_jax._checks import check_count, check_range
+from methods_jax.vision import _kernels
+from methods_jax.vision._blocks import Conv, ConvMLPBlock, ConvUnits, linear
+from methods_jax.vision._kernels import Maps
+
+_PIXELS_PER_PASS = 224 * 224
+
+
+class ConvMLP(layers.ModalModule):
+    """ConvMLP of Li, Hassani, Walton & Shi (2021), for NHWC images of any size. Defaults give S.
+
+    Args:
+        stem_width: The channels of the tokenizer's output and of the convolution stage.
+        conv_blocks: The residual blocks in the convolution stage.
+        depths, widths, mlp_ratios: The blocks, channels and MLP expansion of each later stage.
+        drop_path: The stochastic depth of each stage's last block; it rises from 0.
+        small_images: Halve the image once in the tokenizer, not twice, by leaving out the
+            max-pool. This is not in the paper.
+        dtype: The precision of the arithmetic. Weights and statistics stay float32.
+    """
+
+    def __init__(
+        self,
+        *,
+        num_classes: int = 1000,
+        in_channels: int = 3,
+        stem_width: int = 64,
+        conv_blocks: int = 2,
+        depths: Sequence[int] = (2, 4, 2),
+        widths: Sequence[int] = (128, 256, 512),
+        mlp_ratios: int | Sequence[int] = 2,
+        drop_path: float = 0.1,
+        small_images: bool = False,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__()
+        ratios = mlp_ratios if isinstance(mlp_ratios, Sequence) else [mlp_ratios] * len(widths)
+        _check_stages(depths=depths, widths=widths, mlp_ratios=ratios)
+        check_count("num_classes", num_classes)
+        check_count("in_channels", in_channels)
+        check_count("stem_width", stem_width, 2)
+        check_count("conv_blocks", conv_blocks, 0)
+        check_range("drop_path", drop_path, 0, 1, include_high=False)
+        self.in_channels, self.small_images, self.dtype = in_channels, small_images, dtype
+        c, hidden = stem_width, widths[0]
+        self.tokenizer = ConvUnits(
+            Conv(in_channels, c // 2, stride=2, rngs=rngs),
+            Conv(c // 2, c // 2, rngs=rngs),
+            Conv(c // 2, c, rngs=rngs),
+        )
+        self.conv_blocks = nnx.List(
+            ConvUnits(
+                Conv(c, hidden, size=1, rngs=rngs),
+                Conv(hidden, hidden, rngs=rngs),
+                Conv(hidden, c, size=1, rngs=rngs),
+            )
+            for _ in range(conv_blocks)
+        )
+        self.downsamples = nnx.List(
+            Conv(before, after, stride=2, bias=True, rngs=rngs)
+            for before, after in zip((c, *widths), widths, strict=False)
+        )
+        self.stages = nnx.List(
+            nnx.List(
+                ConvMLPBlock(width, ratio, float(rate), dtype, rngs)
+                for rate in np.linspace(0, drop_path, depth)
+            )
+            for depth, width, ratio in zip(depths, widths, ratios, strict=True)
+        )
+        self.norm = layers.LayerNorm(widths[-1])
+        self.head = linear(widths[-1], num_classes, None, rngs)
+        self.rngs = rngs["dropout"].fork() if drop_path else None
+
+    def __call__(
+        self, images: Float[ArrayLike, "batch height width channels"], *, train: bool | None = None
+    ) -> Float[Array, "batch classes"]:
+        """The logits, in at least float32."""
+        training = self.is_training(train)
+
+        def pool(images: Array) -> Array:
+            x = self.norm(self.features(images, train=training)[-1])
+            return x.mean((1, 2), dtype=jnp.promote_types(x.dtype, jnp.float32))
+
+        def pool_in_cache(images: Array) -> Array:
+            return _kernels.in_passes(pool, images, _PIXELS_PER_PASS)
+
+        x = self._check(images)
+        if training:
+            return self.head(pool(x))
+        return self.head(jax.lax.platform_dependent(x, cpu=pool_in_cache, default=pool))
+
+    def features(
+        self, images: Float[ArrayLike, "batch height width channels"], *, train: bool | None = None
+    ) -> tuple[Maps, ...]:
+        """The output of the convolution stage and of each later stage: strides 4, 8, 16 and 32."""
+        training = self.is_training(train)
+        x = self.tokenizer(self._check(images), training)
+        x = x if self.small_images else _kernels.max_pool(x)
+        for conv_block in self.conv_blocks:
+            x = x + conv_block(x, training)
+        maps = [x]
+        for downsample, stage in zip(self.downsamples, self.stages, strict=True):
+            x = downsample(x)
+            for block in stage:
+                x = block(x, self.rngs() if training and self.rngs is not None else None)
+            maps.append(x)
+        return tuple(maps)
+
+    def _check(self, images: Any) -> Maps:
+        shape = np.shape(images)
+        if len(shape) != 4 or shape[-1] != self.in_channels or 0 in shape:
+            raise ValueError(
+                f"images has shape {shape}. Pass (batch, height, width, {self.in_channels}): "
+                "images[None] adds a batch axis, and images.transpose(0, 2, 3, 1) converts NCHW."
+            )
+        if not jnp.issubdtype(images.dtype, jnp.floating):
+            raise TypeError(
+                f"images has dtype {images.dtype}. Pass floats, scaled as they were in training."
+            )
+        return jnp.asarray(images, self.dtype)
+
+
+def _check_stages(**options: Sequence[int]) -> None:
+    if len({len(values) for values in options.values()}) != 1 or not options["widths"]:
+        raise ValueError(f"The stages disagree: {options}. Give one entry per stage in each.")
+    for name, values in options.items():
+        for value in values:
+            check_count(name, value)
+
+
+def convmlp_s(num_classes: int = 1000, *, rngs: nnx.Rngs, **options: Any) -> ConvMLP:
+    """ConvMLP-S, of 9.0 million parameters. `options` go to `ConvMLP`."""
+    return ConvMLP(num_classes=num_classes, rngs=rngs, **options)
+
+
+def convmlp_m(num_classes: int = 1000, *, rngs: nnx.Rngs, **options: Any) -> ConvMLP:
+    """ConvMLP-M, of 17.4 million parameters. `options` go to `ConvMLP`."""
+    preset: dict[str, Any] = {"conv_blocks": 3, "depths": (3, 6, 3), "mlp_ratios": 3}
+    return ConvMLP(num_classes=num_classes, rngs=rngs, **preset | options)
+
+
+def convmlp_l(num_classes: int = 1000, *, rngs: nnx.Rngs, **options: Any) -> ConvMLP:
+    """ConvMLP-L, of 42.7 million parameters. `options` go to `ConvMLP`."""
+    preset: dict[str, Any] = {"stem_width": 96, "depths": (4, 8, 3), "widths": (192, 384, 768)}
+    return convmlp_m(num_classes, rngs=rngs, **preset | options)
+
+
+def convmlp_small_images(num_classes: int, *, rngs: nnx.Rngs, **options: Any) -> ConvMLP:
+    """A narrow ConvMLP for images of about 32 pixels, which S would shrink to one pixel."""
+    preset: dict[str, Any] = {"conv_blocks": 1, "depths": (2, 2), "widths": (64, 128)}
+    return ConvMLP(num_classes=num_classes, small_images=True, rngs=rngs, **preset | options)

@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+from hypothesis import settings
+from safetensors.numpy import load_file
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("quick", deadline=None, max_examples=15, derandomize=True)
+settings.load_profile("quick")
+
+
+class Reference:
+    """Weights, outputs and gradients from the authors' own code, run in float64."""
+
+    def __init__(self, case):
+        folder = Path(__file__).parent / "reference"
+        self.weights = load_file(folder / f"{case}.safetensors")
+        self.arrays = dict(np.load(folder / f"{case}.npz"))
+
+    def check(self, model, to_torch, call):
+        """Compare both outputs, the running statistics and the gradients, to 1e-4 relative."""
+        graphdef, params, buffers = nnx.split(model, nnx.Param, ...)
+
+        def train(params, buffers):
+            model = nnx.merge(graphdef, params, buffers, copy=True)
+            output = call(model, train=True)
+            after = nnx.state(model, nnx.Not(nnx.Param))
+            return (output * self.arrays["cotangent"]).sum(), (output, after)
+
+        grads, (output, after) = jax.jit(jax.grad(train, has_aux=True))(params, buffers)
+        self.close("eval_output", nnx.jit(lambda model: call(model, train=None))(model))
+        self.close("train_output", output)
+        largest = max(abs(x).max() for name, x in self.arrays.items() if name.startswith("grad/"))
+        for name, value in to_torch(nnx.merge(graphdef, grads, after)).items():
+            if "running" in name:
+                self.close(f"after/{name}", value)
+            elif abs(self.arrays.get(f"grad/{name}", np.zeros(1))).max() > 1e-9:
+                self.close(f"grad/{name}", value)
+            else:  # An unused weight, or a bias that a BatchNorm cancels.
+                assert abs(value).max() <= 1e-5 * largest, name
+
+    def close(self, name, actual):
+        expected = self.arrays[name]
+        assert actual.shape == expected.shape, name
+        assert np.linalg.norm(actual - expected) <= 1e-4 * np.linalg.norm(expected), name
+
+
+@pytest.fixture
+def reference():
+    return Reference
+
+
+@pytest.fixture
+def count_parameters():
+    def count(build):
+        params = nnx.state(nnx.eval_shape(build), nnx.Param)
+        return sum(np.prod(x.shape) for x in jax.tree.leaves(params))
+
+    return count
