@@ -57,4 +57,6 @@ def predictor(model: nnx.Module) -> Callable[[Any], jax.Array]:
 
 @jax.jit
 def _apply(graphdef: nnx.GraphDef, state: nnx.State, inputs: Any) -> jax.Array:
-    return nnx.merge(graphdef, state)(inputs, train=False)
+    model = nnx.merge(graphdef, state)
+    model.eval()
+    return model(inputs)

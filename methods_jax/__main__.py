@@ -1,0 +1,3 @@
+from methods_jax.cli import main
+
+main()

@@ -1,0 +1,248 @@
+"""Knowledge-graph embeddings behind one interface.
+
+Each turns a subject and a relation into a query vector, and matches that against objects. Relation
+r + num_relations is the reciprocal of r, so that predicting a subject is the same task.
+"""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from methods_jax import layers
+from methods_jax._checks import check_count, check_indices
+
+Rows = Float[Array, "batch dim"]
+
+
+class EmbeddingModel(layers.ModalModule):
+    """Tables of entities and relations. `dim` counts the real numbers in an entity's vector."""
+
+    default_dim: ClassVar[int] = 256
+    init_scale: ClassVar[float] = 1e-3
+
+    def __init__(
+        self, num_entities: int, num_relations: int, dim: int | None = None, *, rngs: nnx.Rngs
+    ) -> None:
+        super().__init__()
+        dim = self.default_dim if dim is None else dim
+        for name, value in dict(
+            num_entities=num_entities, num_relations=num_relations, dim=dim
+        ).items():
+            check_count(name, value)
+        self.num_entities, self.num_relations, self.dim = num_entities, num_relations, dim
+        init = layers.initializer(jax.random.normal, self.init_scale)
+        self.entities = nnx.Param(init(rngs.params(), (num_entities, dim)))
+        self.relations = nnx.Param(init(rngs.params(), (2 * num_relations, self.relation_dim)))
+        self.build(rngs)
+
+    def __call__(
+        self, subjects: Int[ArrayLike, " batch"], relations: Int[ArrayLike, " batch"]
+    ) -> Float[Array, "batch entities"]:
+        """Score every entity as the object. Under `jit`, an id out of range gives NaN."""
+        subjects, relations = jnp.asarray(subjects), jnp.asarray(relations)
+        remedy = "Drop the triples that the vocabulary does not know."
+        check_indices("subjects", subjects, self.num_entities, remedy)
+        check_indices("relations", relations, 2 * self.num_relations, remedy)
+        s = layers.take_rows(self.entities[...], subjects)
+        r = layers.take_rows(self.relations[...], relations)
+        return self.match(self.query(s, r, None), self.entities[...])
+
+    def vectors(self) -> tuple[Float[Array, "entities dim"], Float[Array, "relations dim"]]:
+        """The entities' and the forward relations' real vectors, of one width, for `RelDiff`."""
+        return self.entities[...], self.relation_vectors(self.relations[: self.num_relations])
+
+    # A model defines `query`, and whichever of the rest differs.
+
+    def query(self, s: Rows, r: Array, key: Array | None) -> Rows:
+        """Combine subjects and relations. A key means training, and drives dropout."""
+        raise NotImplementedError
+
+    def match(self, queries: Rows, objects: Array) -> Array:
+        return queries @ objects.T
+
+    def build(self, rngs: nnx.Rngs) -> None:
+        """Check the sizes, and add any further weights."""
+
+    @property
+    def relation_dim(self) -> int:
+        return self.dim
+
+    def relation_vectors(self, r: Array) -> Rows:
+        return r
+
+    def score_relations(self, s: Rows, o: Rows) -> Float[Array, "batch relations"]:
+        """Score every relation between pairs. This holds wherever the score is linear in r."""
+        origin = jnp.zeros((len(s), self.relation_dim), s.dtype)
+        slope = jax.grad(lambda r: jnp.vdot(self.query(s, r, None), o))(origin)
+        return slope @ self.relations[...].T
+
+    def penalty(self, s: Rows, r: Array, o: Rows) -> Array:
+        """N3 (Lacroix, Usunier & Obozinski, 2018): the cubed magnitudes, summed."""
+        return sum((self.cubes(x).sum() for x in (s, r, o)), jnp.zeros(()))
+
+    def cubes(self, x: Array) -> Array:
+        return jnp.abs(x) ** 3
+
+
+class DistMult(EmbeddingModel):
+    """⟨s, r, o⟩ (Yang et al., 2015)."""
+
+    def query(self, s: Rows, r: Array, key: Array | None) -> Rows:
+        return s * r
+
+
+class ComplEx(EmbeddingModel):
+    """Re⟨s, r, ō⟩ (Trouillon et al., 2016) of rank `dim` / 2: real parts, then imaginary parts."""
+
+    def build(self, rngs: nnx.Rngs) -> None:
+        if self.dim % 2:
+            raise ValueError(f"dim={self.dim} cannot hold complex numbers. Choose an even dim.")
+
+    def query(self, s: Rows, r: Array, key: Array | None) -> Rows:
+        (a, b), (c, d) = jnp.split(s, 2, -1), jnp.split(r, 2, -1)
+        return jnp.concatenate([a * c - b * d, a * d + b * c], -1)
+
+    def cubes(self, x: Array) -> Array:
+        real, imaginary = jnp.split(x, 2, -1)
+        square = real**2 + imaginary**2
+        return square * jnp.sqrt(square + 1e-30)  # A power of 1.5 is far slower.
+
+
+def _closeness(queries: Rows, objects: Array) -> Array:
+    """−‖q − o‖² for all pairs, by one matrix product."""
+    return 2 * queries @ objects.T - (queries**2).sum(1)[:, None] - (objects**2).sum(1)[None]
+
+
+class TransE(EmbeddingModel):
+    """−‖s + r − o‖² (Bordes et al., 2013)."""
+
+    def query(self, s: Rows, r: Array, key: Array | None) -> Rows:
+        return s + r
+
+    def match(self, queries: Rows, objects: Array) -> Array:
+        return _closeness(queries, objects)
+
+    def score_relations(self, s: Rows, o: Rows) -> Array:
+        return _closeness(o - s, self.relations[...])
+
+
+class RotatE(ComplEx):
+    """−‖s ∘ e^(iθ) − o‖² (Sun et al., 2019). Its relation vector is (cos θ, sin θ).
+
+    The paper sums the coordinates' moduli. Their squares make scoring a matrix product.
+    """
+
+    def build(self, rngs: nnx.Rngs) -> None:
+        super().build(rngs)
+        self.relations[...] *= math.pi / self.init_scale
+
+    @property
+    def relation_dim(self) -> int:
+        return max(self.dim // 2, 1)
+
+    def relation_vectors(self, r: Array) -> Rows:
+        return jnp.concatenate([jnp.cos(r), jnp.sin(r)], -1)
+
+    def query(self, s: Rows, r: Array, key: Array | None) -> Rows:
+        return super().query(s, self.relation_vectors(r), key)
+
+    def match(self, queries: Rows, objects: Array) -> Array:
+        return _closeness(queries, objects)
+
+    def score_relations(self, s: Rows, o: Rows) -> Array:
+        conjugate = s * jnp.repeat(jnp.array([[1, -1]]), self.dim // 2, axis=1)
+        return _closeness(
+            super().query(conjugate, o, None), self.relation_vectors(self.relations[...])
+        )
+
+    def penalty(self, s: Rows, r: Array, o: Rows) -> Array:
+        return self.cubes(s).sum() + self.cubes(o).sum()
+
+
+class RESCAL(EmbeddingModel):
+    """sᵀ·M_r·o (Nickel et al., 2011). Its relation vector is M_r's diagonal, which weighs s ⊙ o."""
+
+    default_dim = 64
+
+    @property
+    def relation_dim(self) -> int:
+        return self.dim**2
+
+    def relation_vectors(self, r: Array) -> Rows:
+        return r[:, :: self.dim + 1]
+
+    def query(self, s: Rows, r: Array, key: Array | None) -> Rows:
+        return jnp.einsum("bi,bij->bj", s, r.reshape(-1, self.dim, self.dim))
+
+
+class TuckER(EmbeddingModel):
+    """W ×₁ s ×₂ r ×₃ o (Balažević et al., 2019), with N3 in place of BatchNorm and dropout."""
+
+    default_dim, init_scale = 64, 0.1
+
+    def build(self, rngs: nnx.Rngs) -> None:
+        init = layers.initializer(jax.random.normal, 1 / self.dim)
+        self.core = nnx.Param(init(rngs.params(), (self.dim**2, self.dim)))
+
+    def query(self, s: Rows, r: Array, key: Array | None) -> Rows:
+        return (r[:, :, None] * s[:, None, :]).reshape(len(s), -1) @ self.core[...]
+
+
+class InteractE(EmbeddingModel):
+    """A circular convolution over s and r, shuffled and laid out like a chessboard's two colours.
+
+    After Vashishth et al. (2020), with two permutations, 32 filters of 5 × 5 and no entity bias.
+    """
+
+    default_dim, init_scale = 128, 0.1
+    permutations, filters, size = 2, 32, 5
+
+    def build(self, rngs: nnx.Rngs) -> None:
+        self.input_norm = layers.BatchNorm(self.permutations)
+        init = layers.initializer(jax.random.normal, 1 / self.size)
+        self.kernel = nnx.Param(init(rngs.params(), (self.size**2, self.filters)))
+        self.map_norm = layers.BatchNorm(self.permutations * self.filters)
+        features = 2 * self.dim * self.permutations * self.filters
+        self.project = layers.torch_linear(features, self.dim, rngs=rngs)
+        self.query_norm = layers.BatchNorm(self.dim)
+
+    def _boards(self) -> np.ndarray:
+        """For each cell and permutation, a position in (s, r)."""
+        height = max(n for n in range(1, math.isqrt(2 * self.dim) + 1) if self.dim % n == 0)
+        rng = np.random.RandomState(0)  # Fixed for ever: saved weights depend on it.
+        white = np.indices((height, 2 * self.dim // height)).sum(0) % 2 == 0
+        boards = np.zeros((*white.shape, self.permutations), np.int32)
+        for i in range(self.permutations):
+            boards[white, i] = rng.permutation(self.dim)
+            boards[~white, i] = rng.permutation(self.dim) + self.dim
+        return boards
+
+    def query(self, s: Rows, r: Array, key: Array | None) -> Rows:
+        train = key is not None
+        keys: Any = [None] * 3 if key is None else jax.random.split(key, 3)
+        x = self.input_norm(jnp.concatenate([s, r], 1)[:, self._boards()], train=train)
+        x = layers.dropout(x, 0.2, keys[0])
+        offsets = range(-(self.size // 2), self.size // 2 + 1)
+        windows = jnp.stack([jnp.roll(x, (i, j), (1, 2)) for i in offsets for j in offsets], -1)
+        x = (windows.reshape(-1, self.size**2) @ self.kernel[...]).reshape(len(s), 2 * self.dim, -1)
+        x = jax.nn.relu(self.map_norm(x, train=train))
+        x = layers.dropout(x, 0.2, keys[1], (len(s), 1, x.shape[-1]))  # Whole feature maps.
+        x = layers.dropout(self.project(x.reshape(len(s), -1)), 0.3, keys[2])
+        return jax.nn.relu(self.query_norm(x, train=train))
+
+    def score_relations(self, s: Rows, o: Rows) -> Array:
+        def score(r: Array) -> Array:
+            return (self.query(s, jnp.broadcast_to(r, s.shape), None) * o).sum(1)
+
+        return jax.lax.map(jax.checkpoint(score), self.relations[...]).T
+
+
+MODELS: dict[str, type[EmbeddingModel]] = {
+    model.__name__.lower(): model
+    for model in (TransE, DistMult, ComplEx, RotatE, RESCAL, TuckER, InteractE)
+}

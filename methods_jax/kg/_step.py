@@ -1,0 +1,130 @@
+"""One step of embedding training: a softmax over objects, N3, and Adagrad on the tables."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Int, Key
+
+from methods_jax import layers, optim, training
+from methods_jax._checks import check_count, check_indices, check_range
+from methods_jax.kg._models import EmbeddingModel
+from methods_jax.kg._vocabulary import check_triples
+
+_EPS = 1e-20  # Under Adagrad's root.
+
+
+class EmbeddingState(NamedTuple):
+    """`nnx.update(model, state.params, state.buffers)` loads it."""
+
+    entities: Array
+    entity_squares: Array  # Adagrad's sums.
+    rest: training.TrainState  # Every other weight.
+
+    @property
+    def params(self) -> nnx.State:
+        return nnx.merge_state(self.rest.params, nnx.State({"entities": self.entities}))
+
+    @property
+    def buffers(self) -> nnx.State:
+        return self.rest.buffers
+
+
+def with_reciprocals(triples: Any, model: EmbeddingModel) -> np.ndarray:
+    """Each (s, r, o), followed by each (o, r⁻¹, s)."""
+    triples = np.asarray(triples)
+    check_triples(triples)
+    remedy = "Drop the triples that the vocabulary does not know."
+    check_indices("The entities of triples", triples[:, ::2], model.num_entities, remedy)
+    check_indices("The relations of triples", triples[:, 1], model.num_relations, remedy)
+    return np.concatenate([triples, triples[:, ::-1] + [0, model.num_relations, 0]], dtype=np.int32)
+
+
+def make_step(
+    model: EmbeddingModel,
+    key: Key[Array, ""],
+    *,
+    learning_rate: float = 0.1,
+    n3: float = 0.02,
+    relation_weight: float = 0.0,
+    negatives: int | None = None,
+) -> tuple[Any, EmbeddingState]:
+    """Build a pure `step(state, triples) -> (state, {"loss": ...})` and its first state.
+
+    Tables learn by Adagrad at `learning_rate`, and other weights by AdamW at a hundredth of it.
+
+    Args:
+        n3: The weight of the N3 penalty.
+        relation_weight: The weight of also predicting the relation (Chen et al., 2021).
+        negatives: Rank the object against this many random entities, shared by the batch, and not
+            against all. A step then touches only the rows that it uses.
+    """
+    for name, value in dict(
+        learning_rate=learning_rate, n3=n3, relation_weight=relation_weight
+    ).items():
+        check_range(name, value, 0)
+    if negatives is not None:
+        check_count("negatives", negatives)
+    graphdef, _, params, buffers = nnx.split(model, nnx.PathContains("entities"), nnx.Param, ...)
+    entities, params, buffers = model.entities[...], nnx.as_pure(params), nnx.as_pure(buffers)
+    tx = optax.partition(
+        {
+            "table": optax.adagrad(learning_rate, initial_accumulator_value=0, eps=_EPS),
+            "network": optim.adamw(learning_rate / 100, weight_decay=0.1, mask=optim.decay_mask),
+        },
+        lambda tree: nnx.map_state(
+            lambda path, _: "table" if "relations" in path else "network", tree
+        ),
+    )
+
+    def loss(learned: Any, buffers: Any, triples: Array, drawn: Any, key: Array) -> Any:
+        params, pairs, candidates = learned
+        merged = nnx.merge(graphdef, {"entities": candidates}, params, buffers)
+        (s, o), r = jnp.split(pairs, 2), layers.take_rows(merged.relations[...], triples[:, 1])
+        queries = merged.query(s, r, key)
+        scores = merged.match(queries, candidates)
+        right = jax.vmap(lambda q, o: merged.match(q[None], o[None])[0, 0])(queries, o)
+        if drawn is None:
+            total = jax.nn.logsumexp(scores, axis=1)
+        else:  # Each draw stands for its share of all the wrong objects.
+            wrong = jnp.where(drawn[None] == triples[:, 2:], -1e30, scores)
+            share = np.log(model.num_entities / len(drawn))
+            total = jnp.logaddexp(right, jax.nn.logsumexp(wrong, axis=1) + share)
+        value = (total - right).mean() + n3 * merged.penalty(s, r, o) / len(s)
+        if relation_weight:
+            logits = merged.score_relations(s, o)
+            misses = optax.softmax_cross_entropy_with_integer_labels(logits, triples[:, 1])
+            value += relation_weight * misses.mean()
+        return value, nnx.as_pure(nnx.state(merged, nnx.Not(nnx.Param)))
+
+    def step(state: EmbeddingState, triples: Int[Array, "batch 3"]) -> tuple[EmbeddingState, Any]:
+        entities, squares, rest = state
+        key, draw_key, loss_key = jax.random.split(rest.key, 3)
+        used, drawn = triples[:, ::2].T.ravel(), None
+        if negatives is not None:
+            drawn = jax.random.randint(draw_key, (negatives,), 0, len(entities), used.dtype)
+        candidates = entities if drawn is None else entities[drawn]
+        learned = rest.params, layers.take_rows(entities, used), candidates
+        (value, buffers), (grads, of_pairs, of_candidates) = jax.value_and_grad(loss, has_aux=True)(
+            learned, rest.buffers, triples, drawn, loss_key
+        )
+        if drawn is None:
+            g = of_candidates.at[used].add(of_pairs)
+            squares += g**2
+            entities -= learning_rate * g * jax.lax.rsqrt(squares + _EPS)
+        else:
+            rows, g = jnp.concatenate([used, drawn]), jnp.concatenate([of_pairs, of_candidates])
+            squares = squares.at[rows].add(g**2)
+            entities = entities.at[rows].add(
+                -learning_rate * g * jax.lax.rsqrt(squares[rows] + _EPS)
+            )
+        updates, opt_state = tx.update(grads, rest.opt_state, rest.params)
+        params: Any = optax.apply_updates(rest.params, updates)
+        rest = training.TrainState(params, buffers, opt_state, key)
+        return EmbeddingState(entities, squares, rest), {"loss": value}
+
+    rest = training.TrainState(params, buffers, tx.init(params), key)
+    return step, EmbeddingState(entities, jnp.zeros_like(entities), rest)

@@ -1,0 +1,35 @@
+"""Expected Sarsa and Sarsa(λ) (Sutton & Barto, 2018) as pure functions over gymnax."""
+
+from methods_jax.rl._agent import Agent, expected_sarsa, sarsa_lambda
+from methods_jax.rl._features import Fourier, Tabular, TileCoding
+from methods_jax.rl._gridworlds import CliffWalking, WindyGridworld, make
+from methods_jax.rl._network import Network
+from methods_jax.rl._runs import Episodes, Result, evaluate, run_episodes, run_steps
+from methods_jax.rl._step import Carry, StepInfo, start, step
+from methods_jax.rl._sweep import sweep
+from methods_jax.rl._values import State, Transition
+
+__all__ = [
+    "Agent",
+    "Carry",
+    "CliffWalking",
+    "Episodes",
+    "Fourier",
+    "Network",
+    "Result",
+    "State",
+    "StepInfo",
+    "Tabular",
+    "TileCoding",
+    "Transition",
+    "WindyGridworld",
+    "evaluate",
+    "expected_sarsa",
+    "make",
+    "run_episodes",
+    "run_steps",
+    "sarsa_lambda",
+    "start",
+    "step",
+    "sweep",
+]

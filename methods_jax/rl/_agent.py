@@ -1,0 +1,278 @@
+"""The one TD rule, and the agents that are settings of it."""
+
+import dataclasses
+from typing import Any, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, Key, PyTree
+
+from methods_jax._checks import check_choice, check_indices, check_range, is_traced
+from methods_jax.rl import _policies
+from methods_jax.rl._network import Network
+from methods_jax.rl._stores import DenseStore, Store
+from methods_jax.rl._values import Patch, State, Transition, Values
+
+Trace = Literal["accumulating", "replacing", "clearing", "true_online"]
+
+_RANGES = {
+    "step_size": (0, np.inf),
+    "discount": (0, 1),
+    "epsilon": (0, 1),
+    "lam": (0, 1),
+    "temperature": (0, np.inf),
+    "target_epsilon": (0, 1),
+    "initial_value": (-np.inf, np.inf),
+}
+_SCHEDULED = ("step_size", "epsilon", "temperature", "target_epsilon")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Agent:
+    """An immutable pytree whose leaves are its hyper-parameters, so that `vmap` sweeps them.
+
+    Build one with `expected_sarsa` or `sarsa_lambda`. Its methods are pure and know no environment.
+    """
+
+    values: Values = dataclasses.field(metadata={"static": True})
+    expected: bool = dataclasses.field(metadata={"static": True})
+    trace: Trace = dataclasses.field(metadata={"static": True})
+    step_size: Any
+    discount: Any
+    epsilon: Any
+    lam: Any
+    temperature: Any
+    target_epsilon: Any
+    initial_value: Any
+
+    def init(self, key: Key[Array, ""]) -> State:
+        """The state before any learning."""
+        for name in self.hyperparameters:
+            if np.ndim(value := getattr(self, name)):
+                raise ValueError(
+                    f"{name} has shape {np.shape(value)}, and one run takes one value. "
+                    "Use rl.sweep, or build the agent inside jax.vmap."
+                )
+        weights, statistics = self.values.init(key, self.initial_value)
+        trace = None if self.lam is None else optax.tree.zeros_like(weights)
+        return State(weights, trace, jnp.zeros(()), jnp.zeros((), jnp.int32), statistics)
+
+    def q_values(self, state: State, obs: Any) -> Float[Array, " actions"]:
+        """q(obs, ·)."""
+        return _q_values(self, state, self._checked(obs))
+
+    def probabilities(self, state: State, obs: Any) -> Float[Array, " actions"]:
+        """The chance that `act` takes each action."""
+        return self.policy(self.q_values(state, obs), state.steps)
+
+    def act(self, state: State, obs: Any, key: Key[Array, ""]) -> Int[Array, ""]:
+        """Draw an action from the behaviour policy."""
+        return _act(self, state, self._checked(obs), key)
+
+    def update(self, state: State, transition: Transition) -> tuple[State, Float[Array, ""]]:
+        """Learn from one transition. Returns the new state and the TD error δ."""
+        t = transition._replace(
+            obs=self._checked(transition.obs), next_obs=self._checked(transition.next_obs)
+        )
+        for name in ("action",) if self.expected else ("action", "next_action"):
+            action = getattr(t, name)
+            action = action if is_traced(action) else np.asarray(action)
+            check_indices(name, action, self.values.num_actions, "Number the actions from 0.")
+        return _update(self, state, t)
+
+    def replace(self, **hyperparameters: Any) -> Self:
+        """A copy with some hyper-parameters changed."""
+        for name, value in hyperparameters.items():
+            check_choice("hyper-parameter", name, _RANGES)
+            if callable(value) and name in _SCHEDULED:
+                hyperparameters[name] = jax.tree_util.Partial(value)  # A pytree without leaves.
+            elif callable(value):
+                raise TypeError(f"{name} is a function. Only {_SCHEDULED} take schedules.")
+            elif value is not None or name not in ("lam", "temperature", "target_epsilon"):
+                check_range(name, value, *_RANGES[name])
+        agent = dataclasses.replace(self, **hyperparameters)
+        if agent.target_epsilon is not None and not agent.expected:
+            raise ValueError("target_epsilon is set, but Sarsa is on-policy. Use expected_sarsa.")
+        start = agent.initial_value
+        if isinstance(agent.values, Network) and not is_traced(start) and np.any(start):
+            raise ValueError(f"initial_value={start} has no effect on a Network. Set its biases.")
+        return agent
+
+    @property
+    def hyperparameters(self) -> tuple[str, ...]:
+        """The names that `replace` and a sweep's grid accept."""
+        return tuple(_RANGES)
+
+    def _checked(self, obs: Any) -> Any:
+        self.values.check(obs)
+        return np.asarray(obs) if isinstance(obs, list | tuple) and not is_traced(obs) else obs
+
+    # What follows is shared by the methods above and by the compiled runs.
+
+    def policy(self, q: Array, steps: Array) -> Array:
+        return _policies.probabilities(q, _now(self.epsilon, steps), _now(self.temperature, steps))
+
+    def look(self, store: Store, obs: Any) -> tuple[Patch, Array]:
+        """The patch of `obs`, and its action values."""
+        patch = store.read(self.values.active(obs))
+        return patch, self.values.q(patch.weights, store.state.statistics, obs)
+
+    def learn(
+        self, store: Store, patch: Patch, q_here: Array, q_next: Array, t: Transition
+    ) -> tuple[Store, Array]:
+        """The TD rule.
+
+        δ = r + γ·v − q(s,a)      v is q(s′,a′) or Σ_a π(a|s′)·q(s′,a), and 0 on termination
+        z ← γλ·z + ∇q(s,a)        or as `_mark` has it; without λ, z = ∇q(s,a)
+        w ← w + α·δ·z             true online: w + α(δ + q − q_old)·z − α(q − q_old)·∇q(s,a)
+        """
+        state, continues = store.state, ~(t.terminated | t.truncated)
+        statistics, reward = self.values.observe(state.statistics, t, self.discount)
+        q, value = _pick(q_here, t.action), self._next_value(q_next, t.next_action, state.steps)
+        td_error = store.once(reward + self.discount * jnp.where(t.terminated, 0, value) - q)
+
+        x = self.values.gradient(patch.weights, state.statistics, t.obs, t.action)
+        alpha = _now(self.step_size, state.steps)
+        decay = 0 if self.lam is None else self.discount * self.lam
+        z = x if self.lam is None else self._mark(optax.tree.scale(decay, patch.trace), x, alpha, t)
+        alpha = self.values.bound(alpha, td_error, z)
+        gain, weights = alpha * td_error, patch.weights
+        if self.trace == "true_online":
+            drift = alpha * (q - state.q_old)
+            gain, weights = gain + drift, weights - drift * x
+            state = state._replace(q_old=jnp.where(continues, value, 0))
+        weights = optax.tree.add_scale(weights, gain, z)
+
+        state = state._replace(steps=state.steps + 1, statistics=statistics)
+        patch = Patch(patch.index, weights, None if self.lam is None else z)
+        return store.write(state, patch, decay, gain, continues), td_error
+
+    def _next_value(self, q: Array, action: Any, steps: Array) -> Array:
+        if not self.expected:
+            return _pick(q, action)
+        if self.target_epsilon is None:
+            return _policies.total(self.policy(q, steps) * q)
+        return _policies.total(_policies.probabilities(q, _now(self.target_epsilon, steps)) * q)
+
+    def _mark(self, z: PyTree, x: PyTree, alpha: Any, t: Transition) -> PyTree:
+        """Add the visit x = ∇q(s,a) to the decayed trace z."""
+        match self.trace:
+            case "accumulating":
+                return optax.tree.add(z, x)
+            case "replacing":
+                return jnp.where(x == 1, 1, z)
+            case "clearing":  # The patch holds every action's entry for the active features.
+                return x
+            case "true_online":  # Values are linear here, so zᵀx is q(s,a) with z for weights.
+                return z + (1 - alpha * _pick(self.values.q(z, None, t.obs), t.action)) * x
+
+
+def _now(value: Any, steps: Array) -> Any:
+    return jnp.asarray(value(steps), float) if callable(value) else value
+
+
+def _pick(q: Array, action: Any) -> Array:
+    return _policies.total(jnp.where(jnp.arange(len(q)) == action, q, 0))
+
+
+@jax.jit
+def _q_values(agent: Agent, state: State, obs: Any) -> Array:
+    return agent.look(DenseStore(state), obs)[1]
+
+
+@jax.jit
+def _act(agent: Agent, state: State, obs: Any, key: Array) -> Array:
+    chances = agent.policy(_q_values(agent, state, obs), state.steps)
+    return _policies.sample(chances, _policies.draw(key))
+
+
+@jax.jit
+def _update(agent: Agent, state: State, t: Transition) -> tuple[State, Array]:
+    t = t._replace(terminated=jnp.bool_(t.terminated), truncated=jnp.bool_(t.truncated))
+    store = DenseStore(state)
+    q_next = _q_values(agent, state, t.next_obs)
+    updated, td_error = agent.learn(store, *agent.look(store, t.obs), q_next, t)
+    return updated.close(), td_error
+
+
+def expected_sarsa(
+    values: Values,
+    step_size: Any = None,
+    discount: Any = 0.99,
+    epsilon: Any = None,
+    *,
+    target_epsilon: Any = None,
+    lam: Any = None,
+    trace: Trace = "accumulating",
+    temperature: Any = None,
+    initial_value: Any = 0.0,
+) -> Agent:
+    """Expected Sarsa: δ = r + γ·Σ_a π(a|s′)·q(s′,a) − q(s,a).
+
+    Args:
+        target_epsilon: Evaluate this ε-greedy policy, not the one followed. 0 gives Q-learning.
+        lam: Add a trace, which gives Expected Sarsa(λ).
+
+    See `sarsa_lambda` for the other arguments.
+    """
+    if trace == "true_online":
+        raise ValueError("trace='true_online' is defined only for Sarsa. Use rl.sarsa_lambda.")
+    rest = {"lam": lam, "target_epsilon": target_epsilon, "initial_value": initial_value}
+    return _agent(values, True, trace, step_size, discount, epsilon, temperature, rest)
+
+
+def sarsa_lambda(
+    values: Values,
+    step_size: Any = None,
+    discount: Any = 0.99,
+    epsilon: Any = None,
+    lam: Any = 0.8,
+    *,
+    trace: Trace = "accumulating",
+    temperature: Any = None,
+    initial_value: Any = 0.0,
+) -> Agent:
+    """Sarsa(λ): δ = r + γ·q(s′,a′) − q(s,a), credited along a trace. `lam=0` gives Sarsa.
+
+    Args:
+        values: `Tabular`, `TileCoding`, `Fourier` or `Network`.
+        step_size: The α of the equations, not divided by the number of tilings. The default
+            suits `values`.
+        epsilon: The chance of a random action: by default 0.1, or 0 with a `temperature`.
+        trace: `"clearing"` is `"replacing"` that also zeroes the other actions' entries.
+        temperature: Act by softmax(q / temperature) in place of the greedy choice.
+        initial_value: What every action is worth at first. A high value encourages exploration.
+
+    `step_size`, `epsilon` and `temperature` may be optax schedules of the step count.
+    """
+    rest = {"lam": lam, "initial_value": initial_value}
+    return _agent(values, False, trace, step_size, discount, epsilon, temperature, rest)
+
+
+def _agent(
+    values: Values,
+    expected: bool,
+    trace: Trace,
+    step_size: Any,
+    discount: Any,
+    epsilon: Any,
+    temperature: Any,
+    rest: dict[str, Any],
+) -> Agent:
+    if not isinstance(values, Values):
+        raise TypeError(
+            f"values is a {type(values).__name__}. "
+            "Pass rl.Tabular, rl.TileCoding, rl.Fourier or rl.Network."
+        )
+    check_choice(f"For {type(values).__name__} values, trace", trace, values.traces)
+    default_epsilon = 0.1 if temperature is None else 0.0
+    return Agent(values, expected, trace, **dict.fromkeys(_RANGES)).replace(
+        step_size=values.default_step_size if step_size is None else step_size,
+        discount=discount,
+        epsilon=default_epsilon if epsilon is None else epsilon,
+        temperature=temperature,
+        **rest,
+    )

@@ -1,0 +1,156 @@
+"""The inner loop of every run: a block of steps, on the fastest store and in the fastest style."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from methods_jax.rl import _cpu
+from methods_jax.rl._agent import Agent
+from methods_jax.rl._features import BinaryFeatures, Tabular
+from methods_jax.rl._step import Carry, Noise, Position, advance, draw_noise
+from methods_jax.rl._stores import DenseStore, LazyStore, Store, Style
+
+Metrics = Callable[..., PyTree]
+
+_DIVERGED = 1e12  # A TD error beyond this ends the run.
+
+
+class Log(NamedTuple):
+    """One entry per step of a block, all zero once the run has stopped."""
+
+    taken: Array
+    ended: Array
+    reward: Array
+    episode_return: Array
+    episode_length: Array
+    metrics: PyTree
+
+
+class _Loop(NamedTuple):
+    store: Store
+    position: Position
+    diverged: Array
+    steps_left: Array
+    episodes_left: Array
+
+    def goes_on(self) -> Array:
+        return ~self.diverged & (self.steps_left > 0) & (self.episodes_left > 0)
+
+
+def block_length(agent: Agent) -> int:
+    if isinstance(agent.values, BinaryFeatures) and agent.lam is not None:
+        return LazyStore.block_length(agent.values.shape[0])
+    return 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Blocks:
+    """What stays fixed from block to block."""
+
+    env: Any
+    length: int
+    metrics: Metrics | None = None
+    frozen: bool = False
+
+    def in_fastest_style(
+        self, run: Callable[..., Any], agent: Agent, params: Any, carry: Carry
+    ) -> Any:
+        """Call `run(agent, params, carry, style)`, whose styles all compute the same."""
+        styles: Any = (jax.jit(partial(run, style=style)) for style in ("plain", "cpu", "kernel"))
+        plain, cpu, kernel = styles
+        if not self._is_lazy(agent):
+            return plain(agent, params, carry)
+        shapes = jax.eval_shape(partial(self._first_step_inputs, "kernel"), agent, params, carry)
+        if _cpu.fits_one_kernel(self._step, *shapes):
+            # Many runs of a one-step table have so little to do that they gain more from threads.
+            is_light = isinstance(agent.values, Tabular) and agent.lam is None
+            cpu = _cpu.with_batching(kernel, jax.vmap(cpu) if is_light else _cpu.in_groups(kernel))
+
+        @jax.custom_jvp
+        def fastest(*args: Any) -> Any:
+            return jax.lax.platform_dependent(*args, cpu=cpu, default=plain)
+
+        fastest.defjvp(partial(jax.jvp, plain))
+        return fastest(agent, params, carry)
+
+    def run(
+        self,
+        agent: Agent,
+        params: Any,
+        carry: Carry,
+        style: Style,
+        steps_left: Any,
+        episodes_left: Any = None,
+    ) -> tuple[Carry, Array, Log]:
+        """Take up to `length` steps. Also returns whether the run diverged."""
+        loop = self._open(agent, carry, style, steps_left, episodes_left)
+        times = carry.state.steps + jnp.arange(self.length, dtype=jnp.int32)
+        noise = jax.vmap(partial(draw_noise, self.env, params, carry))(times)
+        if style == "kernel" and isinstance(loop.store, LazyStore):
+            rest = loop._replace(store=dataclasses.replace(loop.store, table=None))  # type: ignore[arg-type]
+
+            def steps(table: Array, agent: Agent, params: Any, loop: Any, noise: Noise) -> Any:
+                loop = loop._replace(store=dataclasses.replace(loop.store, table=table))
+                return self._steps(agent, params, loop, noise)
+
+            loop, log = _cpu.as_one_kernel(steps, loop.store.table, agent, params, rest, noise)
+        else:
+            loop, log = self._steps(agent, params, loop, noise)
+        return Carry(loop.store.close(), loop.position, carry.key), loop.diverged, log
+
+    def log_shapes(self, agent: Agent, params: Any, carry: Carry) -> Log:
+        def first_log(*args: Any) -> Log:
+            return self._step(*self._first_step_inputs("plain", *args))[1]
+
+        return jax.eval_shape(first_log, agent, params, carry)
+
+    def _is_lazy(self, agent: Agent) -> bool:
+        return isinstance(agent.values, BinaryFeatures) and not self.frozen
+
+    def _open(
+        self, agent: Any, carry: Carry, style: Style, steps_left: Any, episodes_left: Any
+    ) -> _Loop:
+        store: Store = DenseStore(carry.state)
+        if self._is_lazy(agent):
+            store = LazyStore.open(carry.state, agent.values.shape[1], self.length, style)
+        limits = (
+            jnp.minimum(steps_left, self.length),
+            self.length if episodes_left is None else episodes_left,
+        )
+        return _Loop(store, carry.position, jnp.bool_(False), *map(jnp.int32, limits))  # type: ignore[call-arg]
+
+    def _first_step_inputs(self, style: Style, agent: Agent, params: Any, carry: Carry) -> Any:
+        noise = draw_noise(self.env, params, carry, carry.state.steps)
+        return agent, params, self._open(agent, carry, style, 1, None), noise
+
+    def _step(self, agent: Agent, params: Any, loop: _Loop, noise: Noise) -> tuple[_Loop, Log]:
+        store, position, info = advance(agent, self.env, params, loop.store, loop.position, noise)
+        if self.frozen:
+            store = DenseStore(loop.store.state._replace(steps=store.state.steps))
+        t, measured = info.transition, None
+        if self.metrics is not None:  # XLA drops the work of `close` unless the weights are read.
+            measured = self.metrics(store.close(), t, info.td_error, info.env_info)
+            measured = jax.tree.map(lambda x: jnp.asarray(x, float), measured)
+        ended, diverged = t.terminated | t.truncated, ~(abs(info.td_error) < _DIVERGED)
+        total, length = (jnp.where(ended, x, 0) for x in (info.episode_return, info.episode_length))
+        loop = _Loop(store, position, diverged, loop.steps_left - 1, loop.episodes_left - ended)
+        return loop, Log(jnp.bool_(True), ended, t.reward, total, length, measured)
+
+    def _steps(self, agent: Agent, params: Any, loop: _Loop, noise: Noise) -> Any:
+        """Take every step and discard those after the stop, as runs side by side must."""
+
+        def body(loop: _Loop, noise: Noise) -> tuple[_Loop, Log]:
+            loop = loop._replace(store=loop.store.settle())
+            after, log = self._step(agent, params, loop, noise)
+            return jax.tree.map(
+                lambda new, old: new if new is old else jnp.where(loop.goes_on(), new, old),
+                (after, log),
+                (loop, jax.tree.map(jnp.zeros_like, log)),
+            )
+
+        return jax.lax.scan(body, loop, noise)

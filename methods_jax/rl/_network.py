@@ -1,0 +1,178 @@
+"""Neural action values that learn online: stream Sarsa(λ) (Elsayed, Vasan & Mahmood, 2024)."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import linen, nnx
+from jaxtyping import Array, PyTree
+
+from methods_jax._checks import check_count, check_range
+from methods_jax.rl import _spaces
+from methods_jax.rl._values import Transition, Values
+
+
+class Moments(NamedTuple):
+    """Welford's running mean and variance."""
+
+    size: Array
+    mean: Array
+    squares: Array
+
+    def add(self, x: Array) -> "Moments":
+        mean = self.mean + (x - self.mean) / (self.size + 1)
+        return Moments(self.size + 1, mean, self.squares + (x - self.mean) * (x - mean))
+
+    def deviation(self) -> Array:
+        variance = jnp.where(self.size > 1, self.squares / jnp.maximum(self.size - 1, 1), 1)
+        return jnp.sqrt(variance + 1e-8)
+
+
+class Statistics(NamedTuple):
+    obs: Moments
+    returns: Moments
+    discounted_sum: Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Network(Values):
+    """Any Flax module from one observation to one value per action.
+
+    Plain traces diverge on networks, so the step is bounded,
+
+        w ← w + α·δ·z / max(1, α·κ·max(|δ|, 1)·‖z‖₁)
+
+    and observations and rewards are normalised by their running statistics. The values are
+    therefore in units of the scaled reward.
+
+    Args:
+        module: A linen module or a function from `nnx.Rngs` to an NNX module, which start anew
+            for each seed; or an NNX module, whose weights every seed starts from.
+        kappa: κ. 0 removes the bound.
+    """
+
+    traces: ClassVar = ("accumulating",)
+    module: Any
+    obs_shape: tuple[int, ...]
+    num_actions: int
+    kappa: float = 2.0
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "obs_shape", tuple(self.obs_shape))
+        check_count("num_actions", self.num_actions)
+        check_range("kappa", self.kappa, 0)
+        init, apply = self._functions
+        q = jax.eval_shape(lambda: apply(init(jax.random.key(0)), jnp.zeros(self.obs_shape)))
+        if q.shape != (self.num_actions,):
+            raise ValueError(
+                f"module maps an observation to shape {q.shape}. "
+                f"It must return one value per action, shape ({self.num_actions},)."
+            )
+
+    @classmethod
+    def for_env(
+        cls,
+        env: Any,
+        params: Any,
+        module: Any = None,
+        *,
+        hidden: Sequence[int] = (32, 32),
+        **options: Any,
+    ) -> Self:
+        """A network for this environment: `module`, or the paper's MLP with `hidden` widths."""
+        num_actions = _spaces.count_actions(env, params)
+        shape = tuple(_spaces.observation_space(env, params).shape)
+        for width in hidden:
+            check_count("hidden", width)
+        if module is None:
+            module = functools.partial(_StreamMLP, (math.prod(shape), *hidden, num_actions))
+        return cls(module, shape, num_actions, **options)
+
+    @functools.cached_property
+    def _functions(self) -> tuple[Callable[..., PyTree], Callable[..., Array]]:
+        """The module as pure `init(key)` and `apply(weights, obs)`."""
+        module = self.module
+        if isinstance(module, linen.Module):
+            return lambda key: module.init(key, jnp.zeros(self.obs_shape)), module.apply  # type: ignore[return-value]
+
+        def build(key: Array) -> nnx.Module:
+            return module if isinstance(module, nnx.Module) else module(nnx.Rngs(key))
+
+        with jax.ensure_compile_time_eval():
+            example = nnx.clone(build(jax.random.key(0)))
+        example.eval()
+        graphdef, _, fixed = nnx.split(example, nnx.Param, ...)
+        return (
+            lambda key: nnx.as_pure(nnx.state(build(key), nnx.Param)),
+            lambda weights, obs: nnx.merge(graphdef, weights, fixed, copy=True)(obs),
+        )
+
+    @property
+    def default_step_size(self) -> float:
+        return 1.0 if self.kappa else 1e-3
+
+    def init(self, key: Array, value: Any) -> tuple[PyTree, PyTree]:
+        def moments(shape: tuple[int, ...]) -> Moments:
+            return Moments(jnp.zeros((), jnp.int32), jnp.zeros(shape), jnp.zeros(shape))
+
+        statistics = Statistics(moments(self.obs_shape), moments(()), jnp.zeros(()))
+        return self._functions[0](key), statistics if self.normalize else None
+
+    def check(self, obs: Any) -> None:
+        _spaces.check_shape(obs, self.obs_shape, self)
+
+    def q(self, weights: PyTree, statistics: PyTree, obs: Any) -> Array:
+        x = jnp.asarray(obs, float)
+        if self.normalize:  # Counting x itself keeps a never-seen feature within √steps.
+            moments = statistics.obs.add(x)
+            x = (x - moments.mean) / moments.deviation()
+        return self._functions[1](weights, x)
+
+    def gradient(self, weights: PyTree, statistics: PyTree, obs: Any, action: Array) -> PyTree:
+        q, pull_back = jax.vjp(lambda weights: self.q(weights, statistics, obs), weights)
+        return pull_back(jax.nn.one_hot(action, self.num_actions, dtype=q.dtype))[0]
+
+    def observe(self, statistics: PyTree, t: Transition, discount: Any) -> tuple[PyTree, Any]:
+        if not self.normalize:
+            return statistics, t.reward
+        continues = ~(t.terminated | t.truncated)
+        total = discount * continues * statistics.discounted_sum + t.reward
+        returns = statistics.returns.add(total)
+        seen = statistics.obs.add(jnp.asarray(t.obs, float))
+        return Statistics(seen, returns, total), t.reward / returns.deviation()
+
+    def bound(self, step_size: Any, td_error: Array, trace: PyTree) -> Any:
+        reach = self.kappa * jnp.maximum(abs(td_error), 1) * optax.tree.norm(trace, ord=1)
+        return step_size / jnp.maximum(1, step_size * reach)
+
+
+class _StreamMLP(nnx.Module):
+    """90% sparse initial weights, and a parameter-free layer norm before each leaky ReLU."""
+
+    def __init__(self, widths: Sequence[int], rngs: nnx.Rngs) -> None:
+        self.layers = nnx.List(
+            nnx.Linear(a, b, kernel_init=_sparse_uniform, rngs=rngs)
+            for a, b in itertools.pairwise(widths)
+        )
+
+    def __call__(self, obs: Array) -> Array:
+        *hidden, last = self.layers
+        x = obs.ravel()
+        for layer in hidden:
+            x = jax.nn.leaky_relu(jax.nn.standardize(layer(x), algorithm="stable"))
+        return last(x)
+
+
+def _sparse_uniform(key: Array, shape: Any, dtype: Any = jnp.float32) -> Array:
+    """Each unit keeps a tenth of its inputs, and at least one."""
+    fan_in = shape[0]
+    magnitude, order = jax.random.uniform(key, (2, *shape), dtype, -1, 1)
+    kept = order >= jnp.sort(order, axis=0)[None, -max(fan_in // 10, 1)]
+    return kept * magnitude * fan_in**-0.5
