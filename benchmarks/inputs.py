@@ -20,7 +20,7 @@ ENTITIES, RELATIONS = 2034, 42  # CoDEx-S.
 
 
 def elsewhere(target: str, *args):
-    """Call one of our functions in another process, so that JAX does not count in a peer's memory."""
+    """Call one of our functions in another process, to keep JAX out of a peer's memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_call, target, *args).result()
 

@@ -12,7 +12,8 @@ def machine() -> str:
         dist.name.lower().replace("_", "-"): dist.version for dist in metadata.distributions()
     }
     versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
-    return f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, {versions}"
+    cores = f"{os.cpu_count()} {platform.machine()} cores"
+    return f"{cores}, Python {platform.python_version()}, {versions}"
 
 
 def table(record: dict) -> str:

@@ -1,4 +1,4 @@
-"""PyKEEN's models, scored against all entities in a bare loop with none of its trainer's overhead."""
+"""PyKEEN's models, scored against all entities in a bare loop without its trainer's overhead."""
 
 import torch
 from pykeen import models

@@ -46,7 +46,7 @@ class EdgeList(NamedTuple):
         """The two sums, and each edge's score vector ŝ."""
         scores = k[self.senders] * q[self.receivers]
         scores = scores if e is None else scores * e
-        weights = _weight(_sum_heads(scores, num_heads)) * self.mask[:, None]
+        weights = _weight(_sum_heads(scores, num_heads)) * jnp.asarray(self.mask)[:, None]
         messages = repeat_heads(weights, v.shape[1]) * v[self.senders]
         total, norm = (jax.ops.segment_sum(x, self.receivers, len(q)) for x in (messages, weights))
         return total, norm, scores

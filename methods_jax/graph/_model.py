@@ -106,7 +106,7 @@ class GraphTransformer(layers.ModalModule):
     ) -> tuple[Float[Array, "nodes width"], Float[Array, "edges width"] | None]:
         """The last layer's node features and, if the model has them, edge features."""
         batch, training = as_batch(g, padded), self.is_training(train)
-        graphdef, params, buffers = nnx.split(self.layers, nnx.Param, ...)
+        graphdef, *stacked = nnx.split(self.layers, nnx.Param, ...)
 
         # Recomputing a layer takes less time than storing and reloading its activations.
         @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(COSTLY))
@@ -114,7 +114,7 @@ class GraphTransformer(layers.ModalModule):
             layer = nnx.merge(graphdef, *state, copy=True)
             return layer.transform(*x, batch, training), nnx.state(layer, nnx.Not(nnx.Param))
 
-        x, buffers = jax.lax.scan(apply_layer, self._embed(batch), (params, buffers))
+        x, buffers = jax.lax.scan(apply_layer, self._embed(batch), stacked)
         if training:
             nnx.update(self.layers, buffers)
         return x

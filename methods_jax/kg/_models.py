@@ -30,10 +30,9 @@ class EmbeddingModel(layers.ModalModule):
     ) -> None:
         super().__init__()
         dim = self.default_dim if dim is None else dim
-        for name, value in dict(
-            num_entities=num_entities, num_relations=num_relations, dim=dim
-        ).items():
-            check_count(name, value)
+        check_count("num_entities", num_entities)
+        check_count("num_relations", num_relations)
+        check_count("dim", dim)
         self.num_entities, self.num_relations, self.dim = num_entities, num_relations, dim
         init = layers.initializer(jax.random.normal, self.init_scale)
         self.entities = nnx.Param(init(rngs.params(), (num_entities, dim)))

@@ -62,14 +62,14 @@ def make_step(
         negatives: Rank the object against this many random entities, shared by the batch, and not
             against all. A step then touches only the rows that it uses.
     """
-    for name, value in dict(
-        learning_rate=learning_rate, n3=n3, relation_weight=relation_weight
-    ).items():
-        check_range(name, value, 0)
+    check_range("learning_rate", learning_rate, 0)
+    check_range("n3", n3, 0)
+    check_range("relation_weight", relation_weight, 0)
     if negatives is not None:
         check_count("negatives", negatives)
-    graphdef, _, params, buffers = nnx.split(model, nnx.PathContains("entities"), nnx.Param, ...)
-    entities, params, buffers = model.entities[...], nnx.as_pure(params), nnx.as_pure(buffers)
+    graphdef, *parts = nnx.split(model, nnx.PathContains("entities"), nnx.Param, ...)
+    table, params, buffers = nnx.as_pure(parts)
+    entities = table["entities"]
     tx = optax.partition(
         {
             "table": optax.adagrad(learning_rate, initial_accumulator_value=0, eps=_EPS),

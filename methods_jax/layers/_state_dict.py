@@ -21,17 +21,15 @@ _NAMES = {
 
 
 class TorchEntry(NamedTuple):
-    """One tensor of a state dict: `variable[index]` with its axes in the order `axes`."""
+    """One tensor of a state dict: `variable[part]` with its axes in the order `axes`."""
 
     name: str
     variable: nnx.Variable
-    index: tuple[Any, ...]
+    part: tuple[Any, ...]
     axes: tuple[int, ...]
 
     def export(self) -> dict[str, np.ndarray]:
-        tensors = {
-            self.name: np.asarray(self.variable[...])[self.index].transpose(self.axes).copy()
-        }
+        tensors = {self.name: np.asarray(self.variable[...])[self.part].transpose(self.axes).copy()}
         if self.name.endswith("running_var"):  # PyTorch's strict loading wants the counter.
             tensors[self.name.replace("running_var", "num_batches_tracked")] = np.zeros((), int)
         return tensors

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike, DTypeLike
 from methods_jax._checks import check_range
 from methods_jax.optim import _decay
 from methods_jax.optim._moments import Moments, scale_by_moments
-from methods_jax.optim._rounding import with_compensation
+from methods_jax.optim._rounding import residual_for, with_compensation
 from methods_jax.optim._schedules import current_cycle, scale_by_rate, warm_restarts
 
 
@@ -119,4 +119,4 @@ def adamwr(
 def _chain(
     *pieces: optax.GradientTransformation, moments: Moments
 ) -> optax.GradientTransformationExtraArgs:
-    return with_compensation(optax.chain(*pieces), "int8" if moments == "int8" else "int16")
+    return with_compensation(optax.chain(*pieces), residual_for(moments))

@@ -65,17 +65,20 @@ def as_blocks(x: Array) -> Array:
 
 
 def block_max(x: Float[Array, "..."]) -> Float[Array, "..."]:
-    return jnp.abs(as_blocks(x)).max(-1, initial=0)
+    """max|x| in each block. Two bare reductions take less time than one over `abs`."""
+    blocks = as_blocks(x)
+    return jnp.maximum(blocks.max(-1, initial=0), -blocks.min(-1, initial=0)).astype(jnp.float32)
 
 
-def _floor(bound: Float[Array, "..."], signed: bool) -> UInt32[Array, "..."]:
+def _floor(bound: Float[Array, "..."], like: Array, signed: bool) -> UInt32[Array, "..."]:
     """The bits of the magnitude that code 0 stands for, a power of two.
 
     When a block's bound crosses a power of two its codes shift exactly, so no error is added.
     """
     below = 14 if signed else 30  # One binade of headroom is left above the bound.
     exponent = jnp.maximum(to_bits(bound) >> _MANTISSA, below) - below
-    return (exponent << _MANTISSA)[..., None]
+    blocks = jnp.zeros_like(as_blocks(like), jnp.uint32) + (exponent << _MANTISSA)[..., None]
+    return blocks.reshape(like.shape)
 
 
 def encode(
@@ -85,22 +88,22 @@ def encode(
 
     Signed codes span 2¹⁶ in magnitude and unsigned ones 2³², as a moment and its square need.
     """
-    bits, floor = to_bits(as_blocks(x)), _floor(bound, signed)
-    magnitude = (bits & 0x7FFFFFFF) + (as_blocks(noise) >> (32 - _DROPPED))
+    bits, floor = to_bits(x), _floor(bound, x, signed)
+    magnitude = (bits & 0x7FFFFFFF) + (noise >> (32 - _DROPPED))
     code = jnp.minimum((jnp.maximum(magnitude, floor) - floor) >> _DROPPED, 127 if signed else 255)
     if signed:
         code |= (bits >> 24) & 0x80
-    return code.astype(jnp.uint8).reshape(x.shape)
+    return code.astype(jnp.uint8)
 
 
 def decode(
     codes: UInt8[Array, "..."], bound: Float[Array, "..."], signed: bool
 ) -> Float[Array, "..."]:
     """Underflow errs towards a smaller step: signed values fall to 0, unsigned ones rise."""
-    code, floor = as_blocks(codes).astype(jnp.uint32), _floor(bound, signed)
+    code, floor = codes.astype(jnp.uint32), _floor(bound, codes, signed)
     if signed:
         magnitude = code & 0x7F
         bits = jnp.where(magnitude > 0, floor + (magnitude << _DROPPED) | (code & 0x80) << 24, 0)
     else:
         bits = floor + (code << _DROPPED)
-    return from_bits(bits).reshape(codes.shape)
+    return from_bits(bits)

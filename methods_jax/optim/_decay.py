@@ -16,6 +16,7 @@ from methods_jax.optim._leaves import (
     is_trained,
     map_leaves,
     path_names,
+    per_leaf,
     require_params,
     widen,
 )
@@ -55,12 +56,17 @@ def add_decay(weight_decay: Any = 1e-4, mask: Any = None) -> optax.GradientTrans
             rate = rate_of(path, p) * (True if mask is None else mask_of(path, p))
             if isinstance(rate, int | float) and rate == 0:
                 return u
-            p = widen(p)
-            return widen(u) + jnp.broadcast_to(jnp.asarray(rate, p.dtype), p.shape) * p
+            return _add_scaled(u, rate, p)
 
         return map_leaves(decay, updates, params), jax.tree.map(optax.safe_increment, state)
 
     return optax.GradientTransformation(init, update)
+
+
+@per_leaf
+def _add_scaled(u: Any, rate: Any, p: Any) -> Any:
+    p = widen(p)
+    return widen(u) + jnp.broadcast_to(jnp.asarray(rate, p.dtype), p.shape) * p
 
 
 def decay_mask(params: PyTree) -> PyTree:

@@ -12,13 +12,22 @@ INJECT_REMEDY = (
 )
 
 
+def per_leaf(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Trace `function` once for all the leaves of one shape, which shortens compilation."""
+    return jax.jit(function, inline=True)
+
+
 def is_trained(leaf: Any) -> bool:
     """`None` and integer leaves ride along untouched."""
-    return leaf is not None and jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
+    return leaf is not None and jnp.issubdtype(_dtype(leaf), jnp.inexact)
 
 
 def is_half(leaf: Any) -> bool:
-    return is_trained(leaf) and jnp.result_type(leaf).itemsize == 2
+    return is_trained(leaf) and _dtype(leaf).itemsize == 2
+
+
+def _dtype(leaf: Any) -> Any:
+    return leaf.dtype if hasattr(leaf, "dtype") else jnp.result_type(leaf)
 
 
 def widen(leaf: Any) -> Array:

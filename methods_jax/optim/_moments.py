@@ -10,11 +10,21 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int, PyTree
 
 from methods_jax._checks import check_choice, check_range
+from methods_jax._xla import call_apart
 from methods_jax.optim import _codecs
-from methods_jax.optim._leaves import INJECT_REMEDY, is_half, is_trained, map_leaves, unzip, widen
-from methods_jax.optim._rounding import WithResidual
+from methods_jax.optim._leaves import (
+    INJECT_REMEDY,
+    is_half,
+    is_trained,
+    map_leaves,
+    per_leaf,
+    unzip,
+    widen,
+)
+from methods_jax.optim._rounding import WithResidual, convert_residual, residual_for
 
 Moments = Literal["float32", "bfloat16", "int8"]
+_DTYPES = {"float32": jnp.float32, "bfloat16": jnp.bfloat16, "int8": jnp.uint8}
 
 
 class BlockMomentsState(NamedTuple):
@@ -51,8 +61,17 @@ def scale_by_moments(
     rate1, rate2 = 1 - b1, 1 - b2
 
     def init(params: PyTree) -> Any:
-        zeros = [jax.tree.map(lambda p: jnp.zeros_like(widen(p)), params) for _ in range(2)]
-        state = _compress(optax.ScaleByAdamState(jnp.zeros([], jnp.int32), *zeros), moments)
+        def zeros(p: Any) -> tuple[Array, ...]:
+            dtype = jnp.dtype(jnp.float32) if is_half(p) else jnp.result_type(p)
+            if dtype != jnp.float32:
+                return _whole(jnp.zeros_like(p), jnp.zeros_like(p))
+            mu, nu = (jnp.zeros_like(p, _DTYPES[moments]) for _ in range(2))
+            if moments != "int8":
+                return mu, nu
+            # Sliced from the codes, to inherit their sharding.
+            return mu, nu, *(_codecs.as_blocks(x)[..., :1].sum(-1, dtype) for x in (mu, nu))
+
+        state = _assemble(jnp.zeros([], jnp.int32), params, jax.tree.map(zeros, params), moments)
         if mu_dtype is None:
             return state
         mu = jax.tree.map(lambda m: m.astype(mu_dtype) if is_trained(m) else m, state.mu)
@@ -82,9 +101,9 @@ def scale_by_moments(
     return optax.GradientTransformation(init, update)
 
 
-@partial(jax.jit, inline=True)  # Leaves of one shape are traced once.
+@per_leaf
 def _step(
-    g: Array,
+    grad: Array,
     stored: tuple[Array, Array],
     bounds: tuple[Array, ...],
     count: Array,
@@ -94,22 +113,38 @@ def _step(
     eps_root: Any,
 ) -> tuple[Array, ...]:
     """One leaf's direction, followed by its new state."""
-    m, v = _load(stored, bounds)
-    g, real = g.astype(jnp.promote_types(m.dtype, v.dtype)), v.real.dtype
-    rates, gains, eps, eps_root = optax.tree.cast((rates, gains, eps, eps_root), real)
+    dtypes = [x.dtype for x in stored]
+    wide = jnp.result_type(jnp.float32, *dtypes)
+    rates, gains, eps, eps_root = optax.tree.cast(
+        (rates, gains, eps, eps_root), jnp.finfo(wide).dtype
+    )
+    new_bounds = bounds
+    if dtypes[0] == jnp.uint8:
+        # The same averages of max|g| bound every moment in a block, and need no pass over them.
+        new_bounds = _average(bounds, _codecs.block_max(grad), rates)
 
-    def average(first: Array, second: Array, x: Array) -> tuple[Array, Array]:
-        square = (x * x.conj()).real
-        return (1 - rates[0]) * first + rates[0] * x, second + rates[1] * (square - second)
+    def advance(
+        stored: Any, bounds: Any, new_bounds: Any, grad: Array, rates: Any, count: Array
+    ) -> Any:
+        moments = _average(_load(stored, bounds), grad.astype(wide), rates)
+        return _store(moments, dtypes, new_bounds, count)
 
-    m, v = average(m, v, g)
+    inputs = stored, bounds, new_bounds, grad, rates, count
+    if dtypes[1] == wide:
+        stored = advance(*inputs)
+    else:  # Unless it is kept apart, the old state gets a second reader and has to be copied.
+        stored = jax.lax.platform_dependent(
+            *inputs, cpu=partial(call_apart, advance), default=advance
+        )
+    (m, v), g = _load(stored, new_bounds), grad.astype(wide)
     mu_gain, lookahead, nu_gain = gains
     m_hat = mu_gain * m if lookahead is None else mu_gain * m + lookahead * g
-    direction = m_hat / (_root(nu_gain * v.real + eps_root) + eps)
-    if stored[0].dtype == jnp.uint8:
-        # The same averages of max|g| bound every moment in a block, at the price of one reduction.
-        bounds = average(*bounds, _codecs.block_max(g))  # type: ignore[call-arg]
-    return direction, *_store((m, v), [x.dtype for x in stored], bounds, count), *bounds
+    return m_hat / (_root(nu_gain * v.real + eps_root) + eps), *stored, *new_bounds
+
+
+def _average(moments: Any, g: Array, rates: tuple[Any, Any]) -> tuple[Array, Array]:
+    (m, v), square = moments, (g * g.conj()).real
+    return (1 - rates[0]) * m + rates[0] * g, v + rates[1] * (square - v)
 
 
 def _debias(rate: Any, count: Array) -> Array:
@@ -137,7 +172,7 @@ def _load(stored: tuple[Array, Array], bounds: tuple[Array, ...]) -> tuple[Array
 
 def _store(
     moments: tuple[Array, Array], dtypes: list[Any], bounds: tuple[Array, ...], count: Array
-) -> list[Array]:
+) -> tuple[Array, Array]:
     def store(i: int, x: Array) -> Array:
         if dtypes[i] == jnp.uint8:
             return _codecs.encode(x, bounds[i], _codecs.dither(x.shape, count, i), signed=i == 0)
@@ -145,26 +180,30 @@ def _store(
             return _codecs.round_to_bfloat16(x, _codecs.dither(x.shape, count, i))
         return x.astype(dtypes[i])
 
-    return [store(i, x) for i, x in enumerate(moments)]
+    return store(0, moments[0]), store(1, moments[1])
+
+
+def _whole(mu: Array, nu: Array) -> tuple[Array, ...]:
+    """Integer, complex and float64 leaves are never compact, so their bounds go unused."""
+    return mu, nu, jnp.zeros([], jnp.float32), jnp.zeros([], jnp.float32)
+
+
+def _assemble(count: Array, like: PyTree, leaves: PyTree, moments: Moments) -> Any:
+    """A state from a tree of (mu, nu, bounds…) tuples."""
+    kind = BlockMomentsState if moments == "int8" else optax.ScaleByAdamState
+    fields = range(len(kind._fields) - 1)
+    return kind(count, *(jax.tree.map(lambda _, t, i=i: t[i], like, leaves) for i in fields))
 
 
 def _compress(state: Any, moments: Moments) -> Any:
-    """Store any moment state in the format `moments`. Complex and float64 leaves stay whole."""
-    dtype = jnp.uint8 if moments == "int8" else jnp.dtype(moments)
-
     def convert(mu: Array, nu: Array, *bounds: Array) -> tuple[Array, ...]:
         mu, nu = _load((mu, nu), bounds)
         if nu.dtype != jnp.float32:
-            return mu, nu, jnp.zeros([], jnp.float32), jnp.zeros([], jnp.float32)
+            return _whole(mu, nu)
         bounds = (_codecs.block_max(mu), _codecs.block_max(nu)) if moments == "int8" else ()
-        return *_store((mu, nu), [dtype, dtype], bounds, state.count), *bounds
+        return *_store((mu, nu), [_DTYPES[moments]] * 2, bounds, state.count), *bounds
 
-    kind = BlockMomentsState if moments == "int8" else optax.ScaleByAdamState
-    converted = jax.tree.map(convert, *state[1:])
-    fields = range(len(kind._fields) - 1)
-    return kind(
-        state.count, *(jax.tree.map(lambda _, t, i=i: t[i], state.mu, converted) for i in fields)
-    )
+    return _assemble(state.count, state.mu, jax.tree.map(convert, *state[1:]), moments)
 
 
 def convert_moments(state: optax.OptState, moments: Moments) -> optax.OptState:
@@ -183,7 +222,8 @@ def convert_moments(state: optax.OptState, moments: Moments) -> optax.OptState:
         if not isinstance(node.mu, WithResidual):
             return _compress(node, moments)
         converted = convert(node._replace(mu=node.mu.moment))
-        return converted._replace(mu=node.mu._replace(moment=converted.mu))
+        residual = convert_residual(node.mu.residual, residual_for(moments))
+        return converted._replace(mu=WithResidual(converted.mu, residual))
 
     if not any(map(holds_moments, jax.tree.leaves(state, is_leaf=holds_moments))):
         raise ValueError(

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from methods_jax._checks import check_choice
 from methods_jax.optim import _codecs
-from methods_jax.optim._leaves import is_half, map_leaves, require_params, unzip, widen
+from methods_jax.optim._leaves import is_half, map_leaves, per_leaf, require_params, unzip, widen
 
 
 class RoundingState(NamedTuple):
@@ -20,6 +20,17 @@ class RoundingState(NamedTuple):
 class WithResidual(NamedTuple):
     moment: PyTree
     residual: PyTree
+
+
+def residual_for(moments: str) -> str:
+    return "int8" if moments == "int8" else "int16"
+
+
+def convert_residual(residual: PyTree, dtype: str) -> PyTree:
+    def convert(lost: Array) -> Array:
+        return jnp.round(lost * (jnp.iinfo(dtype).max / jnp.iinfo(lost.dtype).max)).astype(dtype)
+
+    return jax.tree.map(convert, residual)
 
 
 def compensate_rounding(residual: str = "int16") -> optax.GradientTransformation:
@@ -51,6 +62,7 @@ def compensate_rounding(residual: str = "int16") -> optax.GradientTransformation
     return optax.GradientTransformation(init, update)
 
 
+@per_leaf
 def _step(update: Array, param: Array, lost: Array, count: Array) -> tuple[Array, Array]:
     half, start = param.dtype, widen(param)
     top = jnp.iinfo(lost.dtype).max
@@ -58,7 +70,7 @@ def _step(update: Array, param: Array, lost: Array, count: Array) -> tuple[Array
     wanted = update.astype(jnp.float32) + lost * (_spacing(start, half) * (1 / levels))
     applied = _round(_round(start + wanted, half) - start, half)
     end = _round(start + applied, half)  # What optax.apply_updates will compute.
-    fraction = (wanted - (end - start)) / _spacing(end, half) * levels
+    fraction = (wanted - (end - start)) * _inverse(_spacing(end, half)) * levels
     threshold = (_codecs.dither(param.shape, count, 2) >> 8).astype(jnp.float32) * 2.0**-24
     lost = jnp.clip(jnp.floor(fraction + threshold), -top, top).astype(lost.dtype)
     return applied.astype(half), lost
@@ -74,7 +86,12 @@ def _spacing(x: Float[Array, "..."], dtype: Any) -> Float[Array, "..."]:
 def _round(x: Float[Array, "..."], dtype: Any) -> Float[Array, "..."]:
     """Round by arithmetic, because XLA may drop a cast to 16 bits that is cast straight back."""
     spacing = _spacing(x, dtype)
-    return jnp.round(x / spacing) * spacing
+    return jnp.round(x * _inverse(spacing)) * spacing
+
+
+def _inverse(power_of_two: Float[Array, "..."]) -> Float[Array, "..."]:
+    """By negating the exponent. XLA would write the result of a division out to memory."""
+    return _codecs.from_bits(0x7F000000 - _codecs.to_bits(power_of_two))
 
 
 def with_compensation(

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PyTree
 
 from methods_jax._checks import check_range
-from methods_jax.optim._leaves import is_trained, map_leaves, widen
+from methods_jax.optim._leaves import is_trained, map_leaves, per_leaf, widen
 
 
 def scale_by_rate(
@@ -26,16 +26,19 @@ def scale_by_rate(
         if callable(rate):
             state = optax.ScaleByScheduleState(optax.safe_increment(state.count))
 
-        def scale(_: Any, u: Any) -> Any:
-            return widen(u) * jnp.asarray(factor, widen(u).dtype) if is_trained(u) else u
-
-        return map_leaves(scale, updates), state
+        return map_leaves(lambda _, u: _scale(u, factor) if is_trained(u) else u, updates), state
 
     return optax.GradientTransformation(init, update)
 
 
+@per_leaf
+def _scale(u: Any, factor: Any) -> Array:
+    u = widen(u)
+    return u * jnp.asarray(factor, u.dtype)
+
+
 def warm_restarts(first_cycle: ArrayLike, growth: ArrayLike = 2.0) -> optax.Schedule:
-    """The multiplier η = ½ + ½·cos(π·t_cur / T_i), restarting for ever with T_{i+1} = growth·T_i."""
+    """η = ½ + ½·cos(π·t_cur / T_i), restarting for ever with T_{i+1} = growth·T_i."""
     check_range("first_cycle", first_cycle, 1)
     check_range("growth", growth, 1)
 

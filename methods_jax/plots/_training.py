@@ -28,7 +28,8 @@ def history(table: pd.DataFrame, *columns: str, ax: Axes | None = None) -> Axes:
 def heat_map(table: pd.DataFrame, *, ax: Axes | None = None, **style: Any) -> Axes:
     """A grid of scores, such as rate × decay, with a star on each row's lowest."""
     ax = axes_or_new(ax)
-    image = ax.imshow(table, **{"origin": "lower", "aspect": "auto", "cmap": "viridis_r"} | style)
+    style = {"origin": "lower", "aspect": "auto", "cmap": "viridis_r"} | style
+    image = ax.imshow(table, **style)
     ax.plot(table.fillna(np.inf).to_numpy().argmin(1), range(len(table)), "r*")
     ax.set_xticks(range(table.shape[1]), [f"{x:.2g}" for x in table.columns], rotation=45)
     ax.set_yticks(range(len(table)), [f"{y:.2g}" for y in table.index])

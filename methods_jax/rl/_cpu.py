@@ -13,9 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
+
+from methods_jax._xla import call_apart
 
 MAX_SIZE = 2048  # Of an array in one run's step. Larger ones gain more from threads.
 _GROUP = 64  # Runs in one kernel: enough to hide each other's waits, few enough for the cache.
@@ -46,7 +47,7 @@ def fits_one_kernel(step: Callable[..., Any], *args: Any) -> bool:
             touched = [*equation.invars, *equation.outvars]
         else:
             return False
-        return all(math.prod(x.aval.shape) <= MAX_SIZE for x in touched)
+        return all(math.prod(getattr(x.aval, "shape", ())) <= MAX_SIZE for x in touched)
 
     jaxpr = jax.make_jaxpr(step)(*args).jaxpr
     return all(map(fits, dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0].eqns))
@@ -60,18 +61,13 @@ def as_one_kernel(loop: Callable[..., Any], table: jax.Array, *args: Any) -> Any
     def echoing(table: jax.Array, *args: Any) -> Any:
         return loop(table, *args), jax.lax.optimization_barrier(args)
 
-    outputs = _call(echoing, table, *args, xla_cpu_small_call="true")
+    outputs = call_apart(echoing, table, *args, xla_cpu_small_call="true")
     return jax.lax.optimization_barrier(outputs)[0]
 
 
 def once(values: Any) -> Any:
     """The identity, as a boundary for fusion. XLA would compute `values` anew for every use."""
-    return _call(jax.lax.optimization_barrier, values)
-
-
-def _call(function: Callable[..., Any], *args: Any, **attributes: str) -> Any:
-    (first, *rest), tree = jax.tree.flatten(jax.jit(function)(*args))
-    return tree.unflatten([set_xla_metadata(first, inlineable="false", **attributes), *rest])
+    return call_apart(jax.lax.optimization_barrier, values)
 
 
 def with_batching(one: Callable[..., Any], many: Callable[..., Any]) -> Callable[..., Any]:

@@ -194,7 +194,7 @@ class Fourier(Values):
     def for_env(
         cls, env: Any, params: Any, *, low: Any = None, high: Any = None, order: int = 3
     ) -> Self:
-        """A basis over the environment's bounds, or over `low` and `high` if it has no true ones."""
+        """A basis on the environment's bounds, or on `low` and `high` if it has no true ones."""
         num_actions = _spaces.count_actions(env, params)
         return cls(*_spaces.bounds(env, params, low, high), num_actions, order)
 

@@ -108,7 +108,7 @@ class Network(Values):
         with jax.ensure_compile_time_eval():
             example = nnx.clone(build(jax.random.key(0)))
         example.eval()
-        graphdef, _, fixed = nnx.split(example, nnx.Param, ...)
+        graphdef, fixed = nnx.graphdef(example), nnx.state(example, nnx.Not(nnx.Param))
         return (
             lambda key: nnx.as_pure(nnx.state(build(key), nnx.Param)),
             lambda weights, obs: nnx.merge(graphdef, weights, fixed, copy=True)(obs),
@@ -166,7 +166,8 @@ class _StreamMLP(nnx.Module):
         *hidden, last = self.layers
         x = obs.ravel()
         for layer in hidden:
-            x = jax.nn.leaky_relu(jax.nn.standardize(layer(x), algorithm="stable"))
+            x = layer(x)
+            x = jax.nn.leaky_relu((x - x.mean()) * jax.lax.rsqrt(x.var() + 1e-5))
         return last(x)
 
 

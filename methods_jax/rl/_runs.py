@@ -88,7 +88,7 @@ def run_steps(
             steps_left = jnp.where(diverged, 0, num_steps - first)
             carry, blew_up, log = blocks.run(agent, params, carry, style, steps_left)
             sums = jax.tree.map(partial(_add_to_windows, first=first, width=width), sums, log)
-            return carry, diverged | blew_up, sums, record and _note_episodes(*record, log, first)
+            return carry, diverged | blew_up, sums, record and _note_episodes(record, log, first)
 
         rows = len(ends) + length // width + 2  # The last block may reach past the last window.
         sums = jax.tree.map(
@@ -176,7 +176,7 @@ def _episodes(
             taken = carry.state.steps - first.state.steps
             limits = steps_left(carry), count - finished
             carry, diverged, log = blocks.run(agent, params, carry, style, *limits)
-            return carry, diverged, _note_episodes(episodes, finished, log, taken)
+            return carry, diverged, _note_episodes((episodes, finished), log, taken)
 
         return jax.lax.while_loop(
             unfinished, extend, (first, jnp.bool_(False), _no_episodes(count))
@@ -184,7 +184,15 @@ def _episodes(
 
     carry, blew_up, (episodes, finished) = blocks.in_fastest_style(run, agent, params, carry)
     stopped = finished < count
-    return Result(*episodes, finished, stopped, stopped & ~blew_up, carry)
+    return Result(
+        episodes.returns,
+        episodes.lengths,
+        episodes.end_steps,
+        finished,
+        stopped,
+        stopped & ~blew_up,
+        carry,
+    )
 
 
 def _divide_up(a: int, b: int) -> int:
@@ -197,8 +205,9 @@ def _no_episodes(count: int) -> tuple[Episodes, Array]:
 
 
 def _note_episodes(
-    episodes: Episodes, finished: Array, log: Log, first: Array
+    record: tuple[Episodes, Array], log: Log, first: Array
 ) -> tuple[Episodes, Array]:
+    episodes, finished = record
     counts = finished + jnp.cumsum(log.ended, dtype=jnp.int32)
     rows = jnp.where(log.ended, counts - 1, len(episodes.returns))
     end_steps = first + 1 + jnp.arange(len(rows), dtype=jnp.int32)

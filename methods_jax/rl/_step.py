@@ -140,8 +140,12 @@ def advance(
     store, td_error = agent.learn(store, patch, q, q_next, t)
 
     ended, total, length = terminated | truncated, at.episode_return + reward, at.episode_length + 1
+    obs, env_state = jax.tree.map(
+        lambda x, y: x.astype(y.dtype), (obs, env_state), (at.obs, at.env_state)
+    )
     position = Position(
-        *jax.tree.map(lambda x, y: x.astype(y.dtype), (obs, env_state), (at.obs, at.env_state)),
+        obs,
+        env_state,
         action=jnp.where(ended, _UNDECIDED, next_action),
         episode_return=jnp.where(ended, 0, total),
         episode_length=jnp.where(ended, 0, length),

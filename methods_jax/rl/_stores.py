@@ -66,7 +66,7 @@ class DenseStore:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class LazyStore:
-    """Binary features for a block of steps, at a cost per step that the table's size hardly affects.
+    """Binary features for a block of steps, at a cost that the table's size hardly affects.
 
     A row records the slot, that is the step of the block, at which it was last written. For each
     slot two running numbers bring its rows up to date, exactly but for rounding:

@@ -54,7 +54,7 @@ def sweep(
     Returns:
         A row per point and seed, with the grid's columns and `seed`; `mean_return`, `mean_length`
         and `num_episodes`; `diverged`, for which both means are NaN; and the curves `steps`,
-        `returns` and `lengths` as arrays, with `rewards`, `metrics` and `episodes` if there are any.
+        `returns` and `lengths` as arrays, with any `rewards`, `metrics` and `episodes`.
     """
     check_count("num_seeds", num_seeds)
     if (num_steps is None) == (num_episodes is None):
@@ -63,9 +63,9 @@ def sweep(
         )
     if "resume" in options:
         raise TypeError("resume is not available in a sweep. Use jax.vmap over rl.run_steps.")
-    grid = _checked_grid(agent, params, grid or {})
+    axes = _checked_grid(agent, params, grid or {})
     table = pd.DataFrame(
-        itertools.product(*grid.values(), range(num_seeds)), columns=[*grid, "seed"]
+        itertools.product(*axes.values(), range(num_seeds)), columns=[*axes, "seed"]
     )
     runner = run_episodes if num_steps is None else run_steps
     length = num_episodes if num_steps is None else num_steps

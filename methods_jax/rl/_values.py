@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 
 
 class Transition(NamedTuple):
-    """One step. `next_obs` is the episode's final observation if it ended, not the next one's first.
+    """One step. If the episode ended, `next_obs` is its final observation, not a reset.
 
     Expected Sarsa ignores `next_action`.
     """

@@ -74,7 +74,10 @@ def predict_images(model: vision.ConvMLP, images: np.ndarray, batch_size: int = 
     apply, size = predictor(model), max(min(batch_size, len(images)), 1)
     # The last batch wraps round, to keep one compiled shape.
     rows = (np.arange(start, start + size) % len(images) for start in range(0, len(images), size))
-    logits = [np.zeros((0, model.head.out_features), np.float32), *(apply(images[i]) for i in rows)]
+    logits: list[Any] = [
+        np.zeros((0, model.head.out_features), np.float32),
+        *(apply(images[i]) for i in rows),
+    ]
     return np.concatenate(logits)[: len(images)]
 
 

@@ -35,8 +35,8 @@ def make_step(
     """
     model = nnx.clone(model)
     model.train()
-    graphdef, params, buffers = nnx.split(model, trainable, ...)
-    params, buffers = nnx.as_pure(params), nnx.as_pure(buffers)
+    graphdef, *parts = nnx.split(model, trainable, ...)
+    params, buffers = nnx.as_pure(parts)
 
     def objective(params: PyTree, buffers: PyTree, batch: Any, key: Array) -> tuple[Array, PyTree]:
         merged = nnx.merge(graphdef, params, buffers)

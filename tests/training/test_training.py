@@ -1,0 +1,114 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+from methods_jax import data, graph, kg, optim, training, vision
+
+RNG = np.random.default_rng(0)
+CASES = {
+    "graph": (
+        lambda rngs: graph.GraphTransformer(
+            node_types=7, width=16, depth=2, num_heads=2, rngs=rngs
+        ),
+        lambda: next(graph.batches(data.cluster(3), 3)),
+    ),
+    "vision": (
+        lambda rngs: vision.ConvMLP(
+            num_classes=1, stem_width=4, conv_blocks=0, depths=[2], widths=[8], rngs=rngs
+        ),
+        lambda: RNG.normal(size=(3, 12, 12, 3)).astype(np.float32),
+    ),
+    "kg": (
+        lambda rngs: kg.DocumentClassifier(
+            kg.RelDiff(rngs.normal((5, 4)), rngs.normal((5, 4)), trainable=True),
+            2,
+            pooling="attention",
+            rngs=rngs,
+        ),
+        lambda: kg.Documents(RNG.integers(5, size=(6, 3)), np.repeat([0, 1, 2], 2), np.full(3, 2)),
+    ),
+}
+
+
+def loss(model, batch, key):
+    return ((model(batch)[:3, 0] - jnp.array([1.0, -1.0, 0.5])) ** 2).mean()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_model_trains_under_jit_scan_and_vmap(name):
+    build, make_batch = CASES[name]
+    batch, tx = make_batch(), optim.adamw(0.01)
+
+    def run(key):
+        step, state = training.make_step(build(nnx.Rngs(key)), tx, loss, key)
+        return jax.lax.scan(lambda state, _: step(state, batch), state, length=30)
+
+    keys = jax.random.split(jax.random.key(0), 2)
+    states, metrics = jax.jit(jax.vmap(run))(keys)
+    assert (metrics["loss"][:, -1] < 0.7 * metrics["loss"][:, 0]).all()
+
+    # The same steps, by Flax's own mutable route.
+    model = build(nnx.Rngs(keys[1]))
+    optimizer, first = (
+        nnx.Optimizer(model, tx, wrt=nnx.Param),
+        nnx.state(nnx.clone(model), nnx.BatchStat),
+    )
+
+    @nnx.jit
+    def mutate(model, optimizer):
+        value, grads = nnx.value_and_grad(loss)(model, batch, None)
+        optimizer.update(model, grads)
+        return value
+
+    np.testing.assert_allclose(
+        [mutate(model, optimizer) for _ in range(3)], metrics["loss"][1, :3], 1e-3
+    )
+    nnx.update(model, jax.tree.map(lambda x: x[1], states.buffers))
+    moved = jax.tree.map(lambda a, b: (a != b).all(), first, nnx.state(model, nnx.BatchStat))
+    assert all(jax.tree.leaves(moved)) and bool(moved) == (name != "kg")
+
+
+def count(state, batch):
+    return state + 1, {"loss": batch}
+
+
+def test_the_history_and_the_best_state():
+    chex.clear_trace_counter()
+    start = jnp.zeros(())
+    state, history = training.fit(
+        chex.assert_max_traces(count, 1),
+        start,
+        lambda epoch: np.float32([epoch] * 24 + [epoch + 25]),
+        epochs=9,
+        evaluate=lambda state: {"distance": abs(state - 75)},
+        minimize="distance",
+        patience=2,
+    )
+    assert state == 75 and start == 0
+    assert history[["step", "loss", "distance"]].to_numpy().tolist() == [
+        [25 * n, n, abs(25 * n - 75)] for n in range(1, 6)
+    ]
+
+
+def test_a_non_finite_loss_names_its_step():
+    with pytest.raises(FloatingPointError, match="loss is nan at step 5"):
+        training.fit(count, 0, lambda epoch: [1.0, np.nan if epoch else 1.0, 1.0], epochs=3)
+
+
+def test_a_spent_iterator_is_refused():
+    batches = iter([1.0])
+    with pytest.raises(ValueError, match="fresh iterable"):
+        training.fit(count, 0, lambda _: batches, epochs=2)
+
+
+def test_only_the_trainable_weights_move():
+    model = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+    step, state = training.make_step(
+        model, optax.sgd(0.1), loss, jax.random.key(0), trainable=nnx.PathContains("bias")
+    )
+    state, _ = step(state, jnp.ones((3, 1)))
+    assert state.buffers["kernel"] == model.kernel[...] and state.params["bias"] != model.bias[...]
