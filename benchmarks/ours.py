@@ -129,3 +129,12 @@ def embedding_steps(steps, model="complex"):
     batches = inputs.triples(steps, 512)
     checksum = jax.jit(step)(state, batches[0])[1]["loss"] if model == "complex" else None
     return _repeat(lambda *args: jax.lax.scan(step, *args), state, lambda: [batches]), checksum
+
+
+def ranking(count, known):
+    model, triples = _embedding_model("complex"), inputs.triples(count + known)
+
+    def run():
+        return mj.kg.rank_metrics(mj.kg.filtered_ranks(model, triples[:count], triples[count:]))
+
+    return run, lambda: run()["mrr"]

@@ -69,6 +69,23 @@ def convmlp(mode: str, batch: int, side: int, target: float, repeats: int = 1) -
     return Row(f"convmlp-{mode}-{batch}x{side}", title, target, repeats, options, contenders)
 
 
+def embedding(model: str) -> Row:
+    name, label = model.lower(), "PyKEEN's ConvE" if model == "InteractE" else "PyKEEN"
+    steps = 1 if name in ("transe", "rotate") else 8  # There it builds every difference vector.
+    theirs = Contender(
+        f"{label}, tuned malloc",
+        "peers.pykeen_models:trainer",
+        {"steps": steps},
+        tuned_malloc=True,
+        share=steps / 16,
+    )
+    options, target = {"steps": 16, "model": name}, 10 if name == "complex" else None
+    title = f"{model} training query, against PyKEEN's trainer"
+    return Row(
+        f"kg-pykeen-{name}", title, target, 16 * 512, options, [ours("embedding_steps"), theirs]
+    )
+
+
 def adamw(name: str, title: str, steps: int) -> list[Row]:
     options, optax = {"tree": name, "steps": steps}, peer("optax", "optax_adamw:adamw")
     fused = context("PyTorch fused", "peers.torch_adamw:adamw")
@@ -132,8 +149,18 @@ ROWS = [
         [
             ours("embedding_steps"),
             *pytorch("torch_complex:steps"),
-            context("PyKEEN", "peers.pykeen_models:steps", 1 / 8, steps=4),
+            context("PyKEEN's model in a bare loop", "peers.pykeen_models:steps", 1 / 8, steps=4),
         ],
+    ),
+    *map(embedding, ("ComplEx", "TransE", "DistMult", "RotatE", "RESCAL", "TuckER", "InteractE")),
+    Row(
+        "kg-ranking",
+        "Filtered ranking query, ComplEx, 2,034 entities",
+        5,
+        2 * 1828,
+        {"count": 1828, "known": 34_715},
+        [ours("ranking"), *peer("PyKEEN", "pykeen_models:ranking")],
+        1e-5,
     ),
     *adamw("large", "52 M parameters", 5),
     *adamw("small", "600 small arrays", 20),

@@ -1,7 +1,11 @@
-"""PyKEEN's models, scored against all entities in a bare loop without its trainer's overhead."""
+"""PyKEEN, scoring all entities."""
+
+import itertools
 
 import torch
 from pykeen import models
+from pykeen.evaluation import RankBasedEvaluator
+from pykeen.training import LCWATrainingLoop
 from pykeen.triples import CoreTriplesFactory
 
 from benchmarks import inputs
@@ -22,6 +26,7 @@ def _complex_model():
 
 
 def steps(steps):
+    """ComplEx in a bare loop, without the trainer's overhead."""
     model, batches = _complex_model(), torch.from_numpy(inputs.triples(steps, 512))
     optimizer = torch.optim.Adagrad(model.parameters(), 0.1, fused=True)
     entities, relations = model.entity_representations[0], model.relation_representations[0]
@@ -38,3 +43,53 @@ def steps(steps):
             optimizer.step()
 
     return run, loss(batches[0]).detach()
+
+
+# Sized as ours are. PyKEEN has no InteractE, so ConvE, which it extends, stands in.
+_MODELS = {
+    "transe": (models.TransE, {"embedding_dim": 256, "scoring_fct_norm": 2}),
+    "distmult": (models.DistMult, {"embedding_dim": 256}),
+    "complex": (models.ComplEx, {"embedding_dim": 128}),
+    "rotate": (models.RotatE, {"embedding_dim": 128}),
+    "rescal": (models.RESCAL, {"embedding_dim": 64}),
+    "tucker": (models.TuckER, {"embedding_dim": 64}),
+    "interacte": (models.ConvE, {"embedding_dim": 128}),
+}
+
+
+def trainer(steps, model="complex"):
+    """An epoch of its own training loop, on as many distinct queries as we train on."""
+    triples = torch.from_numpy(inputs.triples(steps * 512))
+    order = torch.arange(len(triples))
+    triples[:, 0], triples[:, 1] = order % inputs.ENTITIES, order // inputs.ENTITIES
+    facts = CoreTriplesFactory.create(triples, inputs.ENTITIES, 2 * inputs.RELATIONS)
+    kind, options = _MODELS[model]
+    network = kind(triples_factory=facts, loss="crossentropy", random_seed=0, **options)
+    optimizer = torch.optim.Adagrad(network.parameters(), 0.1)
+    loop = LCWATrainingLoop(
+        model=network,
+        triples_factory=facts,
+        optimizer=optimizer,
+        automatic_memory_optimization=False,
+    )
+    epochs = itertools.count(1)
+
+    def run():
+        epoch = next(epochs)
+        loop.train(facts, epoch, 512, use_tqdm=False, continue_training=epoch > 1, pin_memory=False)
+
+    return run, None
+
+
+def ranking(count, known):
+    """Its evaluator on the same scores. Subjects are ranked through reciprocals, as ours are."""
+    triples = torch.from_numpy(inputs.triples(count + known))
+    flipped = triples.flip(1) + torch.tensor([0, inputs.RELATIONS, 0])
+    queries, facts = torch.cat([triples[:count], flipped[:count]]), torch.cat([triples, flipped])
+    model, evaluator = _complex_model(), RankBasedEvaluator()
+
+    def run():
+        options = {"batch_size": 512, "use_tqdm": False, "targets": ("tail",)}
+        return evaluator.evaluate(model, queries, additional_filter_triples=[facts], **options)
+
+    return run, lambda: run().get_metric("tail.realistic.inverse_harmonic_mean_rank")

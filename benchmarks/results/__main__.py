@@ -14,8 +14,10 @@ MODULES = {
     "stream-breakout": "sarsa",
     "zinc": "graphs",
     "fashion-mnist": "images",
-    "link-prediction": "knowledge",
-    "webnlg": "knowledge",
+    "umls": "knowledge",
+    "reldiff": "knowledge",
+    "extraction": "knowledge",
+    "large-graph": "knowledge",
     "decay-map": "optimizers",
     "precision": "optimizers",
 }

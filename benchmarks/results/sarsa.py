@@ -92,7 +92,7 @@ def _stream(name, hidden, num_steps, exploration, num_seeds, figure):
     return {
         "last_tenth": final.mean(),
         "by_seed": list(final),
-        "whole_run": table.mean_return.mean(),
+        "whole_run": np.nanmean(np.stack(table.returns)),
         "random": random,
     }
 

@@ -1,28 +1,23 @@
-"""The commands. Each imports JAX only when it runs, so that `--help` is quick."""
+"""The entry point."""
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-import tyro
+from tyro.extras import SubcommandApp
 
-import methods_jax
-
-
-def demo(out: Path = Path("runs/demo")) -> None:
-    """Train all six methods on built-in data, beside trivial baselines.
-
-    Args:
-        out: The folder for demo.png.
-    """
-    for r in methods_jax.tasks.demo(out):
-        score = f"{r.metric} {r.value:.4g} ({r.baseline_name}: {r.baseline:.4g})"
-        print(f"{r.method:<18} {r.data:<25} {score}", flush=True)
-    print(f"Figure: {out / 'demo.png'}")
+from methods_jax.cli import _commands
 
 
 def main(args: Sequence[str] | None = None) -> None:
+    app, kg, reldiff = SubcommandApp(), SubcommandApp(), SubcommandApp()
+    app.command(_commands.demo)
+    app.command(_commands.rl)
+    kg.command(_commands.kg_train, name="train")
+    app.command(kg, name="kg", help="Knowledge-graph embeddings.")
+    reldiff.command(_commands.reldiff_train, name="train")
+    reldiff.command(_commands.reldiff_predict, name="predict")
+    app.command(reldiff, name="reldiff", help="Classify documents by their text and triples.")
     try:
-        tyro.extras.subcommand_cli_from_dict({"demo": demo}, prog="methods-jax", args=args)
-    except (OSError, ValueError, FloatingPointError) as error:
+        app.cli(prog="methods-jax", args=args)
+    except (OSError, ValueError, FloatingPointError, ModuleNotFoundError) as error:
         sys.exit(f"methods-jax: {error}")

@@ -112,7 +112,9 @@ class GraphTransformer(layers.ModalModule):
         @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(COSTLY))
         def apply_layer(x: Any, state: Any) -> tuple[Any, Any]:
             layer = nnx.merge(graphdef, *state, copy=True)
-            return layer.transform(*x, batch, training), nnx.state(layer, nnx.Not(nnx.Param))
+            return layer.transform(x[0], x[1], batch, training), nnx.state(
+                layer, nnx.Not(nnx.Param)
+            )
 
         x, buffers = jax.lax.scan(apply_layer, self._embed(batch), stacked)
         if training:

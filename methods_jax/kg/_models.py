@@ -155,9 +155,8 @@ class RotatE(ComplEx):
 
     def score_relations(self, s: Rows, o: Rows) -> Array:
         conjugate = s * jnp.repeat(jnp.array([[1, -1]]), self.dim // 2, axis=1)
-        return _closeness(
-            super().query(conjugate, o, None), self.relation_vectors(self.relations[...])
-        )
+        overlap = super().query(conjugate, o, None) @ self.relation_vectors(self.relations[...]).T
+        return 2 * overlap - (s**2 + o**2).sum(1, keepdims=True)
 
     def penalty(self, s: Rows, r: Array, o: Rows) -> Array:
         return self.cubes(s).sum() + self.cubes(o).sum()

@@ -68,8 +68,7 @@ def make_step(
     if negatives is not None:
         check_count("negatives", negatives)
     graphdef, *parts = nnx.split(model, nnx.PathContains("entities"), nnx.Param, ...)
-    table, params, buffers = nnx.as_pure(parts)
-    entities = table["entities"]
+    entities, (_, params, buffers) = model.entities[...], nnx.as_pure(parts)
     tx = optax.partition(
         {
             "table": optax.adagrad(learning_rate, initial_accumulator_value=0, eps=_EPS),

@@ -122,7 +122,7 @@ class Blocks:
             jnp.minimum(steps_left, self.length),
             self.length if episodes_left is None else episodes_left,
         )
-        return _Loop(store, carry.position, jnp.bool_(False), *map(jnp.int32, limits))  # type: ignore[call-arg]
+        return _Loop(store, carry.position, jnp.bool_(False), *map(jnp.int32, limits))
 
     def _first_step_inputs(self, style: Style, agent: Agent, params: Any, carry: Carry) -> Any:
         noise = draw_noise(self.env, params, carry, carry.state.steps)

@@ -124,7 +124,7 @@ def _reldiff(ax: Axes) -> DemoResult:
     embeddings = fit_embeddings(list(train.triples.explode()), dim=32, epochs=30, progress=False)
     encode, scores = embeddings.vocabulary.encode_documents, {}
     for features in ("reldiff", "relation"):
-        encoder = kg.RelDiff(*embeddings.model.vectors(), features=features)  # type: ignore[arg-type]
+        encoder = kg.RelDiff(*embeddings.model.vectors(), features=features)
         model = kg.DocumentClassifier(encoder, 2, rngs=nnx.Rngs(0))
         history = fit_documents(
             model, encode(train.triples), train.label, steps=200, progress=False

@@ -122,9 +122,10 @@ def test_a_layer_maps_graphs_to_graphs_and_dropout_follows_the_mode():
 def test_float_and_multi_column_features_with_dropout():
     model = build(node_types=[5, 2], edge_types=None, edge_dim=3, pos_enc_dim=0, dropout=0.3)
     g = GRAPH._replace(nodes=np.ones((8, 2), int), edges=np.ones((len(GRAPH.senders), 3)))
-    call = nnx.jit(lambda model: model(g, padded=False))
-    assert call(model) != call(model)
-    assert predict(model, g) != predict(model, g._replace(nodes=g.nodes * [1, 0]))
+    nodes = nnx.jit(lambda model, g: model.features(g, padded=False)[0])
+    assert not np.allclose(nodes(model, g), nodes(model, g), atol=0.01)
+    model.eval()
+    assert not np.allclose(nodes(model, g), nodes(model, g._replace(nodes=g.nodes * [1, 0])))
 
 
 def test_a_type_out_of_range_raises_or_under_jit_gives_nan():

@@ -126,7 +126,7 @@ def test_equal_scores_take_the_middle_and_nan_never_wins():
     assert kg.filtered_ranks(model, triple, triple).tolist() == [[5, 5]]
     model.entities[1] = jnp.nan
     assert kg.filtered_ranks(model, triple, triple).tolist() == [[9, 9]]
-    assert 1 not in kg.top_k(model, [0], [0], 8)[1]
+    assert 1 not in kg.top_k(model, [0], [0], 8)[1][0]
 
 
 def test_unseen_triples_count_as_misses_and_are_reported():

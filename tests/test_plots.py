@@ -1,0 +1,58 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from methods_jax import plots, rl
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+TABLE = pd.DataFrame(
+    {
+        "step_size": [0.1, 0.1, 0.2, 0.2],
+        "seed": [0, 1, 0, 1],
+        "mean_return": [2, 4, 9, np.nan],
+        "diverged": [False, False, False, True],
+        "returns": [np.array(x) for x in ([1, 3], [3, 5], [9, 9], [7, np.nan])],
+    }
+)
+
+
+def test_learning_curves_average_seeds_and_count_diverged_runs(ax):
+    first, second = plots.learning_curves(TABLE, ax=ax).lines
+    assert (
+        list(first.get_ydata()) == [2, 4] and second.get_label() == "step_size = 0.2 (1 diverged)"
+    )
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {0, 2, 4, 6}
+
+
+def test_a_parameter_study_leaves_out_points_that_diverged(ax):
+    np.testing.assert_array_equal(
+        plots.parameter_study(TABLE, "step_size", ax=ax).lines[0].get_ydata(), [3, np.nan]
+    )
+
+
+def test_a_grid_policy_points_along_the_best_action(ax):
+    agent, (env, _) = rl.expected_sarsa(rl.Tabular(48, 4)), rl.make("CliffWalking")
+    state = agent.init(jax.random.key(0))
+    state = state._replace(weights=state.weights.at[13, 1].set(1))
+    (arrow,) = plots.grid_policy(agent, state, env, ax=ax).texts
+    assert (arrow.get_position(), arrow.get_text()) == ((1, 1), "→")
+
+
+def test_cost_to_go_is_minus_the_best_value(ax):
+    agent = rl.sarsa_lambda(rl.TileCoding([0, 0], [1, 1], 2), initial_value=-8.0)
+    assert (
+        plots.cost_to_go(agent, agent.init(jax.random.key(0)), ax=ax).collections[0].get_array()
+        == 8
+    ).all()
+
+
+def test_a_heat_map_stars_each_rows_lowest(ax):
+    table = pd.DataFrame([[3, 1], [0, np.nan]], [0.1, 0.2], [1, 2])
+    assert list(plots.heat_map(table, ax=ax).lines[0].get_xdata()) == [1, 0]
