@@ -1,4 +1,4 @@
-"""Reproduce the results in docs/: `python -m benchmarks.results NAME --data FOLDER`."""
+"""Reproduce the results in docs/: `python -m benchmarks.results NAME ... --data FOLDER`."""
 
 import argparse
 import importlib
@@ -25,13 +25,18 @@ MODULES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)
-    parser.add_argument("name", choices=MODULES)
+    parser.add_argument("names", nargs="+", choices=MODULES)
     parser.add_argument("--data", type=Path, help="the folder that holds the data sets")
     parser.add_argument("--out", type=Path, default=Path("runs"), help="for JSON and figures")
     parser.add_argument("--epochs", type=int, help="in place of the recorded number")
     args = parser.parse_args()
-    module = importlib.import_module(f"benchmarks.results.{MODULES[args.name]}")
-    experiment = getattr(module, args.name.replace("-", "_"))
+    for name in args.names:
+        run(name, args, parser)
+
+
+def run(name: str, args: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
+    module = importlib.import_module(f"benchmarks.results.{MODULES[name]}")
+    experiment = getattr(module, name.replace("-", "_"))
     wanted = inspect.signature(experiment).parameters
     if "data" in wanted and not (args.data and args.data.is_dir()):
         parser.error(f"--data is {args.data}. Pass the folder described in docs/data.md.")
@@ -39,7 +44,7 @@ def main() -> None:
     start = time.perf_counter()
     result = experiment(**{k: v for k, v in vars(args).items() if k in wanted and v is not None})
     text = json.dumps(result | {"seconds": time.perf_counter() - start}, indent=1, default=float)
-    (args.out / f"{args.name}.json").write_text(text)
+    (args.out / f"{name}.json").write_text(text)
     print(text)
 
 

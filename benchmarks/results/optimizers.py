@@ -12,7 +12,7 @@ from flax import nnx
 
 from benchmarks.results.graphs import load_zinc
 from benchmarks.results.images import load_fashion_mnist
-from methods_jax import graph, optim, plots, tasks, training, vision
+from methods_jax import graph, layers, optim, plots, tasks, training, vision
 
 
 def decay_map(data: Path, out: Path) -> dict:
@@ -21,9 +21,9 @@ def decay_map(data: Path, out: Path) -> dict:
     pixels = images[:7000].reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(-1, 196)
 
     def build(rngs):
-        return nnx.Sequential(
-            nnx.Linear(196, 64, rngs=rngs), nnx.relu, nnx.Linear(64, 10, rngs=rngs)
-        )
+        """Normalised, as the paper's ResNet is."""
+        first, last = nnx.Linear(196, 64, rngs=rngs), nnx.Linear(64, 10, rngs=rngs)
+        return nnx.Sequential(first, layers.BatchNorm(64), nnx.relu, last)
 
     tables = tasks.decay_study(
         build,

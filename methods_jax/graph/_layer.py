@@ -124,7 +124,7 @@ class GraphTransformerLayer(layers.ModalModule):
         self.edges = (
             _Stream(width, norm, dropout, dtype=dtype, rngs=rngs) if edge_features else None
         )
-        self.rngs = rngs["dropout"].fork() if dropout else None
+        self.rngs = layers.dropout_stream(rngs) if dropout else None
 
     def __call__(
         self, g: jraph.GraphsTuple, *, padded: bool | None = None, train: bool | None = None

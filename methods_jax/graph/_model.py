@@ -106,17 +106,12 @@ class GraphTransformer(layers.ModalModule):
     ) -> tuple[Float[Array, "nodes width"], Float[Array, "edges width"] | None]:
         """The last layer's node features and, if the model has them, edge features."""
         batch, training = as_batch(g, padded), self.is_training(train)
-        graphdef, *stacked = nnx.split(self.layers, nnx.Param, ...)
-
-        # Recomputing a layer takes less time than storing and reloading its activations.
-        @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(COSTLY))
-        def apply_layer(x: Any, state: Any) -> tuple[Any, Any]:
-            layer = nnx.merge(graphdef, *state, copy=True)
-            return layer.transform(x[0], x[1], batch, training), nnx.state(
-                layer, nnx.Not(nnx.Param)
-            )
-
-        x, buffers = jax.lax.scan(apply_layer, self._embed(batch), stacked)
+        x, buffers = _scan_layers(
+            *nnx.split(self.layers, nnx.Param, ...),
+            x=self._embed(batch),
+            batch=batch,
+            train=training,
+        )
         if training:
             nnx.update(self.layers, buffers)
         return x
@@ -143,6 +138,17 @@ class GraphTransformer(layers.ModalModule):
             h += self.embed_positions(jnp.asarray(nodes["pos_enc"], h.dtype))
         e = None if self.embed_edges is None else self.embed_edges(batch.edges)
         return jax.tree.map(lambda x: x.astype(self.dtype or h.dtype), (h, e))
+
+
+@partial(jax.jit, static_argnames="train")  # So that calls outside `jit` compile only once.
+def _scan_layers(graphdef: Any, *stacked: nnx.State, x: Any, batch: Batch, train: bool) -> Any:
+    # Recomputing a layer takes less time than storing and reloading its activations.
+    @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(COSTLY))
+    def apply_layer(x: Any, state: Any) -> tuple[Any, Any]:
+        layer = nnx.merge(graphdef, *state, copy=True)
+        return layer.transform(x[0], x[1], batch, train), nnx.state(layer, nnx.Not(nnx.Param))
+
+    return jax.lax.scan(apply_layer, x, stacked)
 
 
 class _Embed(nnx.Module):

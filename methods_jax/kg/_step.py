@@ -15,6 +15,7 @@ from methods_jax.kg._models import EmbeddingModel
 from methods_jax.kg._vocabulary import check_triples
 
 _EPS = 1e-20  # Under Adagrad's root.
+_NEVER = -1e30  # A score of no probability that, unlike −∞, has a gradient.
 
 
 class EmbeddingState(NamedTuple):
@@ -85,13 +86,18 @@ def make_step(
         (s, o), r = jnp.split(pairs, 2), layers.take_rows(merged.relations[...], triples[:, 1])
         queries = merged.query(s, r, key)
         scores = merged.match(queries, candidates)
-        right = jax.vmap(lambda q, o: merged.match(q[None], o[None])[0, 0])(queries, o)
+        paired = jax.vmap(lambda q, x: merged.match(q[None], x[None])[0, 0])
+        right = paired(queries, o)
         if drawn is None:
             total = jax.nn.logsumexp(scores, axis=1)
-        else:  # Each draw stands for its share of all the wrong objects.
-            wrong = jnp.where(drawn[None] == triples[:, 2:], -1e30, scores)
+        else:
+            # The subject is often the strongest rival and is seldom drawn, so it always counts.
+            # Each draw stands for its share of the other entities.
+            itself = jnp.where(triples[:, 0] == triples[:, 2], _NEVER, paired(queries, s))
+            counted = (drawn[None] == triples[:, :1]) | (drawn[None] == triples[:, 2:])
+            others = jax.nn.logsumexp(jnp.where(counted, _NEVER, scores), axis=1)
             share = np.log(model.num_entities / len(drawn))
-            total = jnp.logaddexp(right, jax.nn.logsumexp(wrong, axis=1) + share)
+            total = jnp.logaddexp(jnp.logaddexp(right, itself), others + share)
         value = (total - right).mean() + n3 * merged.penalty(s, r, o) / len(s)
         if relation_weight:
             logits = merged.score_relations(s, o)

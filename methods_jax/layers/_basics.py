@@ -29,6 +29,11 @@ def dropout(x: Array, rate: Any, key: Array | None, shape: tuple[int, ...] | Non
     return x * (keep / (1 - rate)).astype(x.dtype)
 
 
+def dropout_stream(rngs: nnx.Rngs) -> nnx.RngStream:
+    """A stream for a module to keep. Linen's bridge builds modules without a `dropout` one."""
+    return nnx.RngStream(rngs["dropout" if "dropout" in rngs else "params"](), tag="dropout")
+
+
 def take_rows(table: Array, ids: Any) -> Array:
     """`table[ids]`, where an id out of range gives NaN, never another row."""
     return jnp.asarray(table).at[ids].get(mode="fill", wrap_negative_indices=False)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from methods_jax._checks import check_count, check_indices
+from methods_jax._checks import check_count, check_indices, is_traced
 from methods_jax.rl import _spaces
 from methods_jax.rl._policies import total
 from methods_jax.rl._values import Values, as_index
@@ -89,10 +89,12 @@ class Tabular(BinaryFeatures):
 
     def check(self, obs: Any) -> None:
         _spaces.check_shape(obs, np.shape(self.num_states), self)
-        with jax.ensure_compile_time_eval():
-            offsets = jnp.ravel(jnp.asarray(obs) - np.array(self.low, np.int32))
-            for offset, size in zip(offsets, np.ravel(self.num_states), strict=True):
-                check_indices("obs" + " - low" * (self.low != 0), offset, size, "Raise num_states.")
+        if is_traced(obs):
+            check_indices("obs", jnp.asarray(obs), self.shape[0], "")
+            return
+        offsets = np.ravel(np.subtract(obs, self.low))
+        for offset, size in zip(offsets, np.ravel(self.num_states), strict=True):
+            check_indices("obs" + " - low" * (self.low != 0), offset, size, "Raise num_states.")
 
     def _locate(self, obs: Any) -> tuple[Array, Any]:
         offsets = jnp.ravel(jnp.asarray(obs, jnp.int32) - np.array(self.low, np.int32))

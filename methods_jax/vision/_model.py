@@ -1,6 +1,7 @@
 """ConvMLP and its presets."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -83,25 +84,20 @@ class ConvMLP(layers.ModalModule):
         )
         self.norm = layers.LayerNorm(widths[-1])
         self.head = linear(widths[-1], num_classes, None, rngs)
-        self.rngs = rngs["dropout"].fork() if drop_path else None
+        self.rngs = layers.dropout_stream(rngs) if drop_path else None
 
     def __call__(
         self, images: Float[ArrayLike, "batch height width channels"], *, train: bool | None = None
     ) -> Float[Array, "batch classes"]:
         """The logits, in at least float32."""
-        training = self.is_training(train)
-
-        def pool(images: Array) -> Array:
-            x = self.norm(self.features(images, train=training)[-1])
-            return x.mean((1, 2), dtype=jnp.promote_types(x.dtype, jnp.float32))
-
-        def pool_in_cache(images: Array) -> Array:
-            return _kernels.in_passes(pool, images, _PIXELS_PER_PASS)
-
         x = self._check(images)
-        if training:
-            return self.head(pool(x))
-        return self.head(jax.lax.platform_dependent(x, cpu=pool_in_cache, default=pool))
+        if self.is_training(train):
+            return self.head(self._pool(x, train=True))
+        return self.head(_pool_for_inference(*nnx.split(self), images=x))
+
+    def _pool(self, images: Maps, train: bool = False) -> Float[Array, "batch width"]:
+        x = self.norm(self.features(images, train=train)[-1])
+        return x.mean((1, 2), dtype=jnp.promote_types(x.dtype, jnp.float32))
 
     def features(
         self, images: Float[ArrayLike, "batch height width channels"], *, train: bool | None = None
@@ -132,6 +128,14 @@ class ConvMLP(layers.ModalModule):
                 f"images has dtype {images.dtype}. Pass floats, scaled as they were in training."
             )
         return jnp.asarray(images, self.dtype)
+
+
+@jax.jit  # So that calls outside `jit` compile only once.
+def _pool_for_inference(graphdef: Any, *state: nnx.State, images: Maps) -> Array:
+    """Images are independent here, so a CPU takes as many at a time as stay in its cache."""
+    pool = nnx.merge(graphdef, *state)._pool
+    in_cache = partial(_kernels.in_passes, pool, pixels=_PIXELS_PER_PASS)
+    return jax.lax.platform_dependent(images, cpu=in_cache, default=pool)
 
 
 def _check_stages(**options: Sequence[int]) -> None:

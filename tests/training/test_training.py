@@ -112,3 +112,18 @@ def test_only_the_trainable_weights_move():
     )
     state, _ = step(state, jnp.ones((3, 1)))
     assert state.buffers["kernel"] == model.kernel[...] and state.params["bias"] != model.bias[...]
+
+
+def test_linens_bridge_runs_both_modes():
+    model = nnx.bridge.to_linen(
+        vision.ConvMLP, num_classes=3, stem_width=4, depths=(2,), widths=(8,)
+    )
+    images, key = CASES["vision"][1](), jax.random.key(0)
+    variables = jax.jit(lambda: model.init(key, images, train=False))()
+    apply = jax.jit(
+        lambda v: model.apply(v, images, train=True, mutable=True, rngs={"dropout": key})
+    )
+    logits, after = apply(variables)
+    assert logits.shape == (3, 3)
+    pairs = zip(*(jax.tree.leaves(v["batch_stats"]) for v in (variables, after)), strict=True)
+    assert all((old != new).all() for old, new in pairs)
