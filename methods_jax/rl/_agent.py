@@ -134,16 +134,17 @@ class Agent:
         q, value = _pick(q_here, t.action), self._next_value(q_next, t.next_action, state.steps)
         td_error = store.once(reward + self.discount * jnp.where(t.terminated, 0, value) - q)
 
-        x = self.values.gradient(patch.weights, state.statistics, t.obs, t.action)
         alpha = _now(self.step_size, state.steps)
         decay = 0 if self.lam is None else self.discount * self.lam
-        z = x if self.lam is None else self._mark(optax.tree.scale(decay, patch.trace), x, alpha, t)
-        alpha = self.values.bound(alpha, td_error, z)
-        gain, weights = alpha * td_error, patch.weights
+        x = self.values.gradient(patch.weights, state.statistics, t.obs, t.action)
+        weights, overlap, drift = patch.weights, 0, 0
         if self.trace == "true_online":
-            drift = alpha * (q - state.q_old)
-            gain, weights = gain + drift, weights - drift * x
-            state = state._replace(q_old=jnp.where(continues, value, 0))
+            # Values are linear here, so zᵀx is q(s,a) with z for weights.
+            overlap = alpha * decay * _pick(self.values.q(patch.trace, None, t.obs), t.action)
+            overlap, drift = store.once((overlap, alpha * (q - state.q_old)))
+            weights, state = weights - drift * x, state._replace(q_old=jnp.where(continues, value, 0))
+        z = x if self.lam is None else self._mark(optax.tree.scale(decay, patch.trace), x, overlap)
+        gain = self.values.bound(alpha, td_error, z) * td_error + drift
         weights = optax.tree.add_scale(weights, gain, z)
 
         state = state._replace(steps=state.steps + 1, statistics=statistics)
@@ -157,8 +158,8 @@ class Agent:
             return _policies.total(self.policy(q, steps) * q)
         return _policies.total(_policies.probabilities(q, _now(self.target_epsilon, steps)) * q)
 
-    def _mark(self, z: PyTree, x: PyTree, alpha: Any, t: Transition) -> PyTree:
-        """Add the visit x = ∇q(s,a) to the decayed trace z."""
+    def _mark(self, z: PyTree, x: PyTree, overlap: Any) -> PyTree:
+        """Add the visit x = ∇q(s,a) to the decayed trace z. `overlap` is α·zᵀx."""
         match self.trace:
             case "accumulating":
                 return optax.tree.add(z, x)
@@ -166,8 +167,8 @@ class Agent:
                 return jnp.where(x == 1, 1, z)
             case "clearing":  # The patch holds every action's entry for the active features.
                 return x
-            case "true_online":  # Values are linear here, so zᵀx is q(s,a) with z for weights.
-                return z + (1 - alpha * _pick(self.values.q(z, None, t.obs), t.action)) * x
+            case "true_online":
+                return z + (1 - overlap) * x
 
 
 def _now(value: Any, steps: Array) -> Any:

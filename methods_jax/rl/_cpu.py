@@ -76,7 +76,7 @@ def with_batching(one: Callable[..., Any], many: Callable[..., Any]) -> Callable
 
     def broadcast(size: int, batched: Any, args: Any) -> Any:
         return jax.tree.map(
-            lambda has_axis, x: x if has_axis else jnp.broadcast_to(x, (size, *x.shape)),
+            lambda has_axis, x: x if has_axis else jnp.broadcast_to(x, (size, *jnp.shape(x))),
             tuple(batched),
             args,
         )
