@@ -44,7 +44,7 @@ def _webnlg(data: Path, name: str, variants: dict) -> dict:
     )
 
 
-def _enron(data: Path, out: Path) -> dict:
+def enron(data: Path, out: Path) -> dict:
     """Extracted triples, and a link from the sender to each recipient. Only totals are reported."""
     mails = mj.data.read_documents(data / "enron-sensitivity/emails.jsonl.gz")
     found = mj.data.extract_triples(mails.text, "en_core_web_sm", cache=out / "triples")
@@ -66,10 +66,9 @@ def _enron(data: Path, out: Path) -> dict:
     }
 
 
-def reldiff(data: Path, out: Path) -> dict:
-    """RelDiff against every baseline, on both WebNLG splits and on the Enron mails."""
-    result = {name: _webnlg(data, name, VARIANTS) for name in ("webnlg", "webnlg-constrained")}
-    return result | {"enron": _enron(data, out)}
+def webnlg(data: Path) -> dict:
+    """RelDiff against every baseline, on both splits."""
+    return {name: _webnlg(data, name, VARIANTS) for name in ("webnlg", "webnlg-constrained")}
 
 
 def extraction(data: Path) -> dict:

@@ -30,7 +30,7 @@ def decay_map(data: Path, out: Path) -> dict:
         (pixels[:2000], labels[:2000]),
         (pixels[2000:], labels[2000:7000]),
         rates=1e-3 * 2.0 ** np.arange(-1, 6),
-        decays=1e-5 * 3.0 ** np.arange(8),
+        decays=3e-4 * 3.0 ** np.arange(8),
         steps=3000,
     )
     figure, axes = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")

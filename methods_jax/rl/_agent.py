@@ -118,7 +118,7 @@ class Agent:
     def look(self, store: Store, obs: Any) -> tuple[Patch, Array]:
         """The patch of `obs`, and its action values."""
         patch = store.read(self.values.active(obs))
-        return patch, self.values.q(patch.weights, store.state.statistics, obs)
+        return patch, store.once(self.values.q(patch.weights, store.state.statistics, obs))
 
     def learn(
         self, store: Store, patch: Patch, q_here: Array, q_next: Array, t: Transition
@@ -140,9 +140,14 @@ class Agent:
         weights, overlap, drift = patch.weights, 0, 0
         if self.trace == "true_online":
             # Values are linear here, so zᵀx is q(s,a) with z for weights.
-            overlap = alpha * decay * _pick(self.values.q(patch.trace, None, t.obs), t.action)
+            overlap = (
+                alpha * decay * _pick(store.once(self.values.q(patch.trace, None, t.obs)), t.action)
+            )
             overlap, drift = store.once((overlap, alpha * (q - state.q_old)))
-            weights, state = weights - drift * x, state._replace(q_old=jnp.where(continues, value, 0))
+            weights, state = (
+                weights - drift * x,
+                state._replace(q_old=jnp.where(continues, value, 0)),
+            )
         z = x if self.lam is None else self._mark(optax.tree.scale(decay, patch.trace), x, overlap)
         gain = self.values.bound(alpha, td_error, z) * td_error + drift
         weights = optax.tree.add_scale(weights, gain, z)

@@ -20,7 +20,8 @@ Style = Literal["plain", "cpu", "kernel"]
 
 
 def _take(table: Array, index: Array) -> Array:
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    # XLA clamps every index, which takes one comparison fewer if it is unsigned.
+    return table.at[index.astype(jnp.uint32)].get(mode="promise_in_bounds")
 
 
 def _put(table: Array, index: Array, rows: Array) -> Array:
@@ -121,7 +122,7 @@ class LazyStore:
         store = dataclasses.replace(self, state=state, index=patch.index)
         if self.slot is None:
             return dataclasses.replace(store, rows=patch.weights)
-        slot = self.slot + 1
+        slot, (gain, continues) = self.slot + 1, self.once((gain, continues))
         is_new = jnp.arange(len(self.decays), dtype=jnp.int32) == slot
         return dataclasses.replace(
             store,
@@ -139,9 +140,12 @@ class LazyStore:
         if self.slot is None:
             return rows, None
         columns = once(rows.T)  # Vector instructions then run along the tilings.
-        (weights, trace), slots = jnp.split(columns[:-2], 2), as_index(columns[-1:])
-        gains, decays = once((_take(self.gains, slots), _take(self.decays, slots)))
-        return (weights + gains * trace).T, (decays * trace).T
+        (weights, trace), slots = (
+            jnp.split(columns[:-2], 2),
+            jnp.minimum(as_index(columns[-1:]), len(self.gains) - 1),
+        )
+        gains, decays = once(_take(self.gains, slots)), once(_take(self.decays, slots))
+        return once(weights + gains * trace).T, once(decays * trace).T
 
 
 def _pack(weights: Array, trace: Array | None, slot: Any) -> Array:
