@@ -1,5 +1,6 @@
 """The entry point."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -17,6 +18,8 @@ def main(args: Sequence[str] | None = None) -> None:
     reldiff.command(_commands.reldiff_train, name="train")
     reldiff.command(_commands.reldiff_predict, name="predict")
     app.command(reldiff, name="reldiff", help="Classify documents by their text and triples.")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale, as for files read.
     try:
         app.cli(prog="methods-jax", args=args)
     except (OSError, ValueError, FloatingPointError, ModuleNotFoundError) as error:

@@ -69,7 +69,7 @@ def _document(line: str, number: int, labelled: bool) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
-    return unicodedata.normalize("NFC", str(value).strip())
+    return unicodedata.normalize("NFC", " ".join(str(value).split()))
 
 
 def _labels(labels: list[Any], path: str | Path) -> list[Any]:

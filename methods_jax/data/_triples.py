@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,7 +33,8 @@ def read_triples(
     opening, order = list(itertools.islice(rows, 5)), [0, 1, 2]
     for i, (_, cells) in enumerate(opening):
         named = [
-            [j for j, cell in enumerate(cells) if cell.lower() in names] for names in _HEADINGS
+            [j for j, cell in enumerate(cells) if re.split("[ _]", cell.lower())[0] in names]
+            for names in _HEADINGS
         ]
         if len(cells) == 3 and all(named) and all(len(above) < 3 for _, above in opening[:i]):
             opening, order = opening[i + 1 :], [columns[0] for columns in named]
