@@ -119,8 +119,8 @@ ROWS = [
     *(
         mountain_car(*case, trace)
         for case in [
-            ("small", 8, 64, 5000, 3),
-            ("large", 32, 64, 2500, 10),
+            ("small", 8, 64, 10_000, 3),
+            ("large", 32, 64, 10_000, 10),
             ("single", 8, 1, 50_000, 3),
         ]
         for trace in ("accumulating", "replacing", "true_online")

@@ -19,7 +19,8 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from methods_jax._xla import call_apart
 
 MAX_SIZE = 2048  # Of an array in one run's step. Larger ones gain more from threads.
-_GROUP = 64  # Runs in one kernel: enough to hide each other's waits, few enough for the cache.
+_GROUP = 64  # Runs in one kernel: enough to hide each other's waits for memory.
+_GROUP_BYTES = 2**22  # Larger tables go in smaller groups, to stay in cache.
 # No sums or matrix products: XLA may hand those to a library, which a kernel cannot call.
 _PLAIN = """
     abs add and argmax argmin atan2 bitcast_convert_type broadcast_in_dim ceil clamp concatenate
@@ -102,7 +103,8 @@ def in_groups(run: Callable[..., Any]) -> Callable[..., Any]:
 
     def many(*args: Any) -> Any:
         size = len(jax.tree.leaves(args)[0])
-        groups = -(-size // _GROUP)
+        run_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(args)) // size
+        groups = -(-size // min(max(_GROUP_BYTES // run_bytes, 1), _GROUP))
         members = (np.arange(groups * -(-size // groups)) % size).reshape(groups, -1)
         outputs = jax.lax.map(
             lambda group: jax.vmap(run)(*group), jax.tree.map(lambda x: x[members], args)

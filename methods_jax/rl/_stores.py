@@ -90,7 +90,7 @@ class LazyStore:
     @staticmethod
     def block_length(num_features: int) -> int:
         """Balances one pass over the slots per step against one over the table per block."""
-        return min(max(128, 6 * math.isqrt(num_features)), _cpu.MAX_SIZE - 1)
+        return min(max(150, 5 * math.isqrt(num_features)), _cpu.MAX_SIZE - 1)
 
     @classmethod
     def open(cls, state: State, num_active: int, length: int, style: Style) -> "LazyStore":
