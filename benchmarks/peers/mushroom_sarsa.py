@@ -10,6 +10,7 @@ from mushroom_rl.core import Core, Environment, MDPInfo
 from mushroom_rl.features import Features
 from mushroom_rl.features.tiles import Tiles
 from mushroom_rl.policy import EpsGreedy
+from mushroom_rl.utils.parameters import Parameter
 from mushroom_rl.utils.spaces import Box, Discrete
 
 from benchmarks import inputs
@@ -36,7 +37,7 @@ def mountain_car(tiles, runs, steps, trace):
         env.info,
         EpsGreedy(setting["epsilon"]),
         LinearApproximator,
-        setting["step_size"],
+        Parameter(setting["step_size"]),
         setting["lam"],
         features,
         {"input_shape": (features.size,), "output_shape": (3,), "n_actions": 3},

@@ -144,7 +144,8 @@ def _step(
 
 def _average(moments: Any, g: Array, rates: tuple[Any, Any]) -> tuple[Array, Array]:
     (m, v), square = moments, (g * g.conj()).real
-    return (1 - rates[0]) * m + rates[0] * g, v + rates[1] * (square - v)
+    # Not (1 − rate)·v, since rounding 1 − rate would bias so slow an average.
+    return (1 - rates[0]) * m + rates[0] * g, v - rates[1] * v + rates[1] * square
 
 
 def _debias(rate: Any, count: Array) -> Array:

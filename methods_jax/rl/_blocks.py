@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
+from methods_jax._checks import is_traced
 from methods_jax.rl import _cpu
 from methods_jax.rl._agent import Agent
 from methods_jax.rl._features import BinaryFeatures, Tabular
@@ -66,7 +67,10 @@ class Blocks:
         if not self._is_lazy(agent):
             return plain(agent, params, carry)
         shapes = jax.eval_shape(partial(self._first_step_inputs, "kernel"), agent, params, carry)
-        if _cpu.fits_one_kernel(self._step, *shapes):
+        step = jax.make_jaxpr(self._step)(*shapes)
+        if is_traced(step.consts):  # Say a schedule built under `vmap`. Custom rules cannot see it.
+            return plain(agent, params, carry)
+        if _cpu.fits_one_kernel(step.jaxpr):
             # Many runs of a one-step table have so little to do that they gain more from threads.
             is_light = isinstance(agent.values, Tabular) and agent.lam is None
             cpu = _cpu.with_batching(kernel, jax.vmap(cpu) if is_light else _cpu.in_groups(kernel))

@@ -33,8 +33,8 @@ _PLAIN = """
 """
 
 
-def fits_one_kernel(step: Callable[..., Any], *args: Any) -> bool:
-    """Whether a loop of `step(*args)` may be passed to `as_one_kernel`."""
+def fits_one_kernel(step: core.Jaxpr) -> bool:
+    """Whether a loop of `step` may be passed to `as_one_kernel`."""
     plain = set(_PLAIN.split())
 
     def fits(equation: core.JaxprEqn) -> bool:
@@ -50,8 +50,7 @@ def fits_one_kernel(step: Callable[..., Any], *args: Any) -> bool:
             return False
         return all(math.prod(getattr(x.aval, "shape", ())) <= MAX_SIZE for x in touched)
 
-    jaxpr = jax.make_jaxpr(step)(*args).jaxpr
-    return all(map(fits, dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0].eqns))
+    return all(map(fits, dce_jaxpr(step, [True] * len(step.outvars))[0].eqns))
 
 
 def as_one_kernel(loop: Callable[..., Any], table: jax.Array, *args: Any) -> Any:

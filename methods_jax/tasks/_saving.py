@@ -127,7 +127,9 @@ def _describe_classifier(model: RelDiffClassifier) -> tuple[dict[str, Any], Arra
 
 
 def _load_classifier(config: dict[str, Any], arrays: Arrays) -> RelDiffClassifier:
-    model = RelDiffClassifier(**config["params"])
+    model = RelDiffClassifier(
+        **config["params"] | {"cache": None}
+    )  # A file names no place to write.
     model.classes_, model.threshold_ = np.array(config["classes"]), config["threshold"]
     model.coef_, model.intercept_ = arrays["stacker.weight"], arrays["stacker.bias"]
     model.text_ = model.relations_ = None

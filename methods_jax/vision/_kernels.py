@@ -18,19 +18,20 @@ _PIXELS_PER_PASS = 4096  # Few enough that the intermediate arrays stay in cache
 _TINY_MAP = 64  # XLA's CPU convolution is slow on outputs of this many pixels or fewer.
 
 
-@partial(jax.jit, static_argnames="stride")
+# Compiled once for calls outside `jit`. Inlined, or else its gradient takes a slow path in XLA.
+@partial(jax.jit, static_argnames="stride", inline=True)
 def conv(x: Maps, kernel: Array, stride: int) -> Maps:
     return _on_cpu(
         partial(_fast_conv, stride=stride), partial(plain_conv, stride=stride), x, kernel
     )
 
 
-@jax.jit
+@partial(jax.jit, inline=True)
 def depthwise(x: Maps, kernel: Array) -> Maps:
     return _on_cpu(_fast_depthwise, partial(plain_conv, stride=1), x, kernel)
 
 
-@jax.jit
+@partial(jax.jit, inline=True)
 def max_pool(x: Maps) -> Maps:
     return _on_cpu(_fast_max_pool, plain_max_pool, x)
 

@@ -191,3 +191,8 @@ def test_the_derivative_at_zero_gradient_is_finite():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_without_averaging_the_step_is_the_gradients_sign():
+    theta, _ = train(optim.adamw(1.0, 0, 0, 1e-20, weight_decay=0), 0.0, jnp.array([1e3, 1e-3, -5]))
+    assert_close(theta, -1)

@@ -201,3 +201,21 @@ def test_runs_are_differentiable():
 
     slope = (total(0.101) - total(0.099)) / 0.002
     assert jax.grad(total)(0.1) == pytest.approx(float(slope), rel=1e-3)
+
+
+def test_a_schedule_may_be_built_under_vmap():
+    def run(rate):
+        agent = rl.sarsa_lambda(TILES, lambda steps: rate / (1 + steps), epsilon=1.0)
+        return rl.run_steps(agent, *CAR, KEY, 50).state.weights
+
+    assert relative_error(jax.vmap(run)(jnp.array([0.1, 0.2]))[1], run(0.2)) < 1e-5
+
+
+def test_a_large_table_with_many_actions_runs_in_groups():
+    env, params = rl.make("SimpleBandit-bsuite")
+    values = rl.TileCoding.for_env(env, params, low=0, high=2, tilings=32, tiles=2000)
+    agent = rl.sarsa_lambda(values, discount=0.0, trace="true_online")
+    result = jax.vmap(lambda key: rl.run_steps(agent, env, params, key, 3000))(
+        jax.random.split(KEY, 3)
+    )
+    assert (result.state.steps == 3000).all() and result.rewards[:, 50:].mean() > 0.7
