@@ -13,10 +13,10 @@ def main(args: Sequence[str] | None = None) -> None:
     app, kg, reldiff = SubcommandApp(), SubcommandApp(), SubcommandApp()
     app.command(_commands.demo)
     app.command(_commands.rl)
-    kg.command(_commands.kg_train, name="train")
+    kg.command(name="train")(_commands.kg_train)
     app.command(kg, name="kg", help="Knowledge-graph embeddings.")
-    reldiff.command(_commands.reldiff_train, name="train")
-    reldiff.command(_commands.reldiff_predict, name="predict")
+    reldiff.command(name="train")(_commands.reldiff_train)
+    reldiff.command(name="predict")(_commands.reldiff_predict)
     app.command(reldiff, name="reldiff", help="Classify documents by their text and triples.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale, as for files read.
