@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Key
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from methods_jax._checks import check_choice, check_count
 from methods_jax.rl._agent import Agent

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import binomtest
 from sklearn.base import clone
 from sklearn.metrics import precision_recall_fscore_support, recall_score
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from methods_jax.tasks._reldiff import RelDiffClassifier, check_class_sizes, grouped_folds
 
