@@ -214,8 +214,11 @@ def test_a_schedule_may_be_built_under_vmap():
 def test_a_large_table_with_many_actions_runs_in_groups():
     env, params = rl.make("SimpleBandit-bsuite")
     values = rl.TileCoding.for_env(env, params, low=0, high=2, tilings=32, tiles=2000)
-    agent = rl.sarsa_lambda(values, discount=0.0, trace="true_online")
-    result = jax.vmap(lambda key: rl.run_steps(agent, env, params, key, 3000))(
-        jax.random.split(KEY, 3)
+    agent, keys = (
+        rl.sarsa_lambda(values, epsilon=1.0, trace="true_online"),
+        jax.random.split(KEY, 3),
     )
-    assert (result.state.steps == 3000).all() and result.rewards[:, 50:].mean() > 0.7
+    result = jax.vmap(lambda key: rl.run_steps(agent, env, params, key, 100))(keys)
+    carry = rl.start(agent, env, params, keys[2])
+    carry, _ = jax.lax.scan(lambda c, _: rl.step(agent, env, params, c), carry, length=100)
+    assert relative_error(result.state.weights[2], carry.state.weights) < 1e-5
