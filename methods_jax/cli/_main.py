@@ -1,26 +1,53 @@
-"""The entry point."""
+"""The entry point. Commands import JAX only when they run, so that `--help` is quick."""
 
 import io
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from tyro.extras import SubcommandApp
 
-from methods_jax.cli import _commands
+from methods_jax.cli import _demo, _graph, _kg, _rl, _vision
+
+_GROUPS: dict[str, tuple[str, dict[str, Any]]] = {
+    "graph": (
+        "Predict properties of molecules with the Graph Transformer.",
+        {"train": _graph.train, "predict": _graph.predict},
+    ),
+    "vision": (
+        "Classify images with ConvMLP.",
+        {"train": _vision.train, "predict": _vision.predict},
+    ),
+    "kg": ("Learn knowledge-graph embeddings.", {"train": _kg.kg_train}),
+    "reldiff": (
+        "Classify documents by their text and triples.",
+        {"train": _kg.reldiff_train, "predict": _kg.reldiff_predict},
+    ),
+}
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    app, kg, reldiff = SubcommandApp(), SubcommandApp(), SubcommandApp()
-    app.command(_commands.demo)
-    app.command(_commands.rl)
-    kg.command(name="train")(_commands.kg_train)
-    app.command(kg, name="kg", help="Knowledge-graph embeddings.")
-    reldiff.command(name="train")(_commands.reldiff_train)
-    reldiff.command(name="predict")(_commands.reldiff_predict)
-    app.command(reldiff, name="reldiff", help="Classify documents by their text and triples.")
+    app = SubcommandApp()
+    app.command(_demo.demo)
+    app.command(_rl.rl)
+    for name, (summary, commands) in _GROUPS.items():
+        group = SubcommandApp()
+        for verb, command in commands.items():
+            group.command(name=verb)(command)
+        app.command(group, name=name, help=summary)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale, as for files read.
     try:
-        app.cli(prog="methods-jax", args=args)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app.cli(prog="methods-jax", args=args)
     except (OSError, ValueError, FloatingPointError, ModuleNotFoundError) as error:
         sys.exit(f"methods-jax: {error}")
+    except KeyboardInterrupt as interrupt:
+        print(f"methods-jax: Interrupted. {interrupt}", file=sys.stderr)
+        sys.exit(130)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    print(f"methods-jax: {message}", file=sys.stderr)

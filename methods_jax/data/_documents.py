@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from methods_jax.data._files import read_text
+from methods_jax.data._tables import check_spellings
 
 
 def read_documents(
@@ -80,10 +81,5 @@ def _labels(labels: list[Any], path: str | Path) -> list[Any]:
             else [int(x) if x % 1 == 0 else x for x in labels]
         )
     names = [*map(_text, labels)]
-    spellings: dict[str, str] = {}
-    for name in dict.fromkeys(names):
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
-            raise ValueError(
-                f"{path} has the labels {other!r} and {name!r}. Spell a class one way."
-            )
+    check_spellings(names, path)
     return names

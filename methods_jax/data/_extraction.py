@@ -8,6 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from methods_jax._extras import require
+
 Triples = list[tuple[str, str, str]]
 
 _CHUNK = 10_000  # Characters. spaCy's memory grows with the length of what it is given.
@@ -61,10 +63,7 @@ def extract_triples(
 
 
 def _load(model: str) -> Any:
-    try:
-        import spacy
-    except ModuleNotFoundError:
-        raise ModuleNotFoundError('Extraction needs spaCy. Run: pip install ".[text]"') from None
+    spacy = require("spacy", "text")
     try:
         return spacy.load(model)
     except OSError:

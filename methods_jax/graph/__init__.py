@@ -2,8 +2,12 @@
 
 from methods_jax.graph._batch import Batch, flip_signs
 from methods_jax.graph._batching import batches
-from methods_jax.graph._encodings import add_laplacian_encoding, add_random_walk_encoding
-from methods_jax.graph._graphs import from_edges
+from methods_jax.graph._encodings import (
+    add_laplacian_encoding,
+    add_random_walk_encoding,
+    add_wl_encoding,
+)
+from methods_jax.graph._graphs import complete, from_edges, from_networkx
 from methods_jax.graph._layer import GraphAttention, GraphTransformerLayer
 from methods_jax.graph._model import GraphTransformer
 from methods_jax.graph._torch import from_torch, to_torch
@@ -15,9 +19,12 @@ __all__ = [
     "GraphTransformerLayer",
     "add_laplacian_encoding",
     "add_random_walk_encoding",
+    "add_wl_encoding",
     "batches",
+    "complete",
     "flip_signs",
     "from_edges",
+    "from_networkx",
     "from_torch",
     "to_torch",
 ]

@@ -18,7 +18,7 @@ from methods_jax.graph._layouts import EdgeList, Tiles
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Padded graphs from `batches`. Real rows come first, in the order given.
+    """Padded graphs from `batches`. Real rows keep the order given.
 
     Attributes:
         nodes: The node features, with any further entries such as labels.
@@ -33,10 +33,19 @@ class Batch:
     graph_mask: Any
     graph_of_node: Any
     layout: EdgeList | Tiles
+    num_shards: int = dataclasses.field(default=1, metadata={"static": True})
 
     @property
     def edge_mask(self) -> Any:
         return self.layout.mask if isinstance(self.layout, EdgeList) else None
+
+    def edge_list(self, wanted: str) -> EdgeList:
+        if not isinstance(self.layout, EdgeList):
+            raise ValueError(
+                f"{wanted} need a row per edge, and this batch is dense. "
+                "Pass layout='edges' to graph.batches."
+            )
+        return self.layout
 
     def unpad(self, rows: Any) -> np.ndarray:
         """Keep the real rows of an output with one row per graph, node or edge."""

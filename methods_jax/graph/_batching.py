@@ -1,5 +1,6 @@
 """Packing graphs into batches of one static shape, on the host."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
@@ -23,6 +24,7 @@ def batches(
     *,
     shuffle: int | np.random.Generator | None = None,
     layout: Literal["auto", "edges", "dense"] = "auto",
+    num_shards: int = 1,
 ) -> Iterator[Batch]:
     """Pack single graphs into batches that all have one shape, so that a step compiles once.
 
@@ -33,7 +35,11 @@ def batches(
         shuffle: A seed or generator, for a random order. Pass the epoch, for instance.
         layout: `"auto"` takes the faster of an edge list and dense adjacency tiles. Graphs with
             edge features or parallel edges always take the edge list.
+        num_shards: Pad this many equal parts separately, so that each of as many devices gets
+            whole graphs. A batch holds the same graphs as without it. A rare batch with one
+            overfull part takes a second shape.
     """
+    check_count("num_shards", num_shards)
     check_count("batch_size", batch_size)
     check_choice("layout", layout, ("auto", "edges", "dense"))
     if isinstance(graphs, jraph.GraphsTuple):
@@ -51,17 +57,25 @@ def batches(
 
     slots = min(batch_size, _round_up(len(graphs)))
     sizes = np.stack([n_node, n_tile if dense else n_edge], axis=1)
-    budget = [_budget(column, slots) for column in sizes.T]
-    if dense:  # Whole passes, so that no second loop is compiled for a remainder.
-        budget[1] += -budget[1] % TILES_PER_PASS
-    budget[0] += budget[0] == slots  # `Batch.unpad` tells outputs apart by their length.
-    while not dense and budget[1] in (slots, budget[0]):
-        budget[1] += 1
+    budget = _budget(sizes, slots, dense, deviations=0.5)
     order = np.arange(len(graphs))
     if shuffle is not None:
         order = np.random.default_rng(shuffle).permutation(order)
     groups = _pack(order, sizes, slots, budget)
-    return (_join(graphs, group, slots, *budget, dense=dense) for group in groups)
+    if num_shards == 1:
+        return (_join(graphs, group, slots, *budget, dense=dense) for group in groups)
+    share = -(-slots // num_shards)
+    usual = _budget(sizes, share, dense, deviations=3)
+    largest = _lengths(np.sort(sizes, axis=0)[-share:].sum(0), share, dense)
+
+    def sharded(group: np.ndarray) -> Batch:
+        parts = [group[i * share : (i + 1) * share] for i in range(num_shards)]
+        fits = all((sizes[part].sum(0) <= usual).all() for part in parts)
+        room = usual if fits else largest
+        shards = [_join(graphs, part, share, *room, dense=dense) for part in parts if len(part)]
+        return _side_by_side(shards, num_shards)
+
+    return map(sharded, groups)
 
 
 def _check_alike(graphs: list[jraph.GraphsTuple]) -> None:
@@ -91,10 +105,21 @@ def _round_up(size: float) -> int:
     return max(math.ceil(size / unit), 1) * unit
 
 
-def _budget(sizes: np.ndarray, slots: int) -> int:
-    """Room for a typical batch and half a standard deviation more, and for the largest graph."""
-    typical = slots * sizes.mean() + 0.5 * math.sqrt(slots) * sizes.std()
-    return _round_up(min(max(typical, sizes.max()), sizes.sum()))
+def _budget(sizes: np.ndarray, slots: int, dense: bool, deviations: float) -> list[int]:
+    """Room for a typical batch and some standard deviations more, and for the largest graph."""
+    typical = slots * sizes.mean(0) + deviations * math.sqrt(slots) * sizes.std(0)
+    return _lengths(np.clip(typical, sizes.max(0), sizes.sum(0)), slots, dense)
+
+
+def _lengths(needed: np.ndarray, slots: int, dense: bool) -> list[int]:
+    """How many nodes, and how many edges or tiles, to pad to."""
+    nodes, links = map(_round_up, needed)
+    if dense:  # Whole passes, so that no second loop is compiled for a remainder.
+        links += -links % TILES_PER_PASS
+    nodes += nodes == slots  # `Batch.unpad` tells outputs apart by their length.
+    while not dense and links in (slots, nodes):
+        links += 1
+    return [nodes, links]
 
 
 def _pack(
@@ -139,6 +164,22 @@ def _join(
         graph_of_node=_pad(np.repeat(np.arange(len(group), dtype=np.int32), g.n_node), num_nodes),
         layout=layout,
     )
+
+
+def _side_by_side(shards: list[Batch], count: int) -> Batch:
+    def moved(i: int, shard: Batch) -> Batch:
+        nodes, layout = i * len(shard.node_mask), shard.layout
+        return dataclasses.replace(
+            shard,
+            graph_of_node=shard.graph_of_node + i * len(shard.graph_mask),
+            layout=layout._replace(
+                senders=layout.senders + nodes, receivers=layout.receivers + nodes
+            ),
+            num_shards=count,
+        )
+
+    shards = shards + [jax.tree.map(np.zeros_like, shards[0])] * (count - len(shards))
+    return jax.tree.map(lambda *xs: np.concatenate(xs), *map(moved, range(count), shards))
 
 
 def _blame(graphs: list[jraph.GraphsTuple], group: np.ndarray) -> None:

@@ -1,6 +1,6 @@
 """Positional encodings, computed per graph on the host in float64."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import jraph
 import numpy as np
@@ -9,7 +9,7 @@ import scipy.sparse.csgraph
 import scipy.sparse.linalg
 
 from methods_jax._checks import check_count
-from methods_jax.graph._graphs import check_graph
+from methods_jax.graph._graphs import check_graph, named
 
 _MAX_DENSE_NODES = 1000
 _MAX_WALK_NODES = 20_000
@@ -38,6 +38,29 @@ def add_random_walk_encoding(g: jraph.GraphsTuple, k: int) -> jraph.GraphsTuple:
     return _add_encoding(g, k, _return_probabilities)
 
 
+def add_wl_encoding(g: jraph.GraphsTuple, roles: int, rounds: int = 2) -> jraph.GraphsTuple:
+    """Add each node's Weisfeiler-Lehman colour after `rounds`, hashed into `roles`, as `"wl_role"`.
+
+    All nodes start alike. Equal neighbourhoods get the same role, in whichever graph they are.
+    """
+    check_count("roles", roles)
+    check_count("rounds", rounds)
+    check_graph(g)
+    colours = np.ones(int(np.sum(g.n_node)), np.uint64)
+    for _ in range(rounds):
+        seen = colours.copy()
+        np.add.at(seen, np.asarray(g.receivers), _scramble(colours)[np.asarray(g.senders)])
+        colours = _scramble(seen)
+    return g._replace(nodes={**named(g.nodes), "wl_role": (colours % roles).astype(np.int32)})
+
+
+def _scramble(x: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function. Saved models rely on these roles, so it may never change."""
+    x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> 31)
+
+
 def _add_encoding(
     g: jraph.GraphsTuple, k: int, encode: Callable[[np.ndarray, int], np.ndarray]
 ) -> jraph.GraphsTuple:
@@ -50,8 +73,7 @@ def _add_encoding(
         if size:
             columns = encode(_normalized_adjacency(ends - start, size), k)
             encoding[start : start + size, : columns.shape[1]] = columns
-    nodes = g.nodes if isinstance(g.nodes, Mapping) else {"features": g.nodes}
-    return g._replace(nodes={**nodes, "pos_enc": encoding})
+    return g._replace(nodes={**named(g.nodes), "pos_enc": encoding})
 
 
 def _normalized_adjacency(ends: np.ndarray, size: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Building single graphs on the host, and checking them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -7,6 +8,8 @@ import jraph
 import numpy as np
 
 from methods_jax._checks import check_indices
+
+_MAX_COMPLETE_NODES = 4096
 
 
 def from_edges(edge_index: Any, nodes: Any, edges: Any = None, target: Any = None) -> Any:
@@ -36,6 +39,70 @@ def from_edges(edge_index: Any, nodes: Any, edges: Any = None, target: Any = Non
     )
     check_graph(g)
     return g
+
+
+def from_networkx(
+    g: Any, nodes: str | None = None, edges: str | None = None, target: Any = None
+) -> Any:
+    """Build a `jraph.GraphsTuple` from a networkx graph, with nodes in the order of `g.nodes`.
+
+    `nodes` and `edges` name the attributes that hold the features. Without the first, every node
+    has type 0. An undirected edge is listed in both directions.
+    """
+
+    def features(kind: str, name: str, rows: list[tuple[Any, Mapping[str, Any]]]) -> np.ndarray:
+        for item, attributes in rows:
+            if np.asarray(attributes.get(name)).dtype.kind not in "biuf":
+                raise ValueError(
+                    f"{kind}={name!r}, which is {attributes.get(name)!r} for {item!r}. "
+                    "Give each one a number, or an array of numbers, under that name."
+                )
+        values = np.array([attributes[name] for _, attributes in rows] or np.zeros(0, int))
+        return values.astype(np.float32 if values.dtype.kind == "f" else np.int32)
+
+    number = {node: i for i, node in enumerate(g.nodes)}
+    links = [((u, v), attributes) for u, v, attributes in g.edges(data=True)]
+    if not g.is_directed():
+        links += [((v, u), attributes) for (u, v), attributes in links if u != v]
+    return from_edges(
+        np.array([(number[u], number[v]) for (u, v), _ in links]).T,
+        features("nodes", nodes, list(g.nodes(data=True))) if nodes else np.zeros(len(g), np.int32),
+        features("edges", edges, links) if edges else None,
+        target,
+    )
+
+
+def complete(g: jraph.GraphsTuple) -> jraph.GraphsTuple:
+    """Join every pair of distinct nodes of one graph, for attention over the complete graph.
+
+    Add encodings first. New edges get type 0 and old types rise by one, so `edge_types` does too.
+    Float features are zero on new edges. A graph may have at most 4,096 nodes.
+    """
+    check_graph(g)
+    size = int(np.sum(g.n_node))
+    if len(g.n_node) != 1 or size > _MAX_COMPLETE_NODES:
+        raise ValueError(
+            f"g has {len(g.n_node)} graphs and {size} nodes. "
+            f"Pass one graph of at most {_MAX_COMPLETE_NODES} nodes."
+        )
+    senders, receivers = np.array(np.nonzero(~np.eye(size, dtype=bool)), np.int32)
+
+    def spread(features: Any) -> np.ndarray:
+        features = np.asarray(features)
+        table = np.zeros((size, size, *features.shape[1:]), features.dtype)
+        table[g.senders, g.receivers] = features + (features.dtype.kind in "iu")
+        return table[senders, receivers]
+
+    if isinstance(g.edges, Mapping):
+        raise ValueError(f"g.edges holds {list(g.edges)}. Pass one array of features, or None.")
+    edges = None if g.edges is None else spread(g.edges)
+    count = np.array([len(senders)])
+    return g._replace(senders=senders, receivers=receivers, edges=edges, n_edge=count)
+
+
+def named(features: Any) -> Mapping[str, Any]:
+    """Nodes or edges as a mapping. A bare array is the entry `"features"`."""
+    return features if isinstance(features, Mapping) else {"features": features}
 
 
 def check_graph(g: jraph.GraphsTuple) -> None:

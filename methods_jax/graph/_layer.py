@@ -12,7 +12,7 @@ from jaxtyping import Array
 from methods_jax import layers
 from methods_jax._checks import check_choice, check_count, check_range
 from methods_jax.graph._batch import Batch, as_batch
-from methods_jax.graph._layouts import repeat_heads
+from methods_jax.graph._layouts import attend, repeat_heads
 
 Norm = Literal["batch", "layer"]
 
@@ -66,14 +66,24 @@ class GraphAttention(nnx.Module):
         return wanted["nodes"], wanted.get("edges")
 
     def attend(self, h: Array, e: Array | None, batch: Batch) -> tuple[Array, Array | None]:
+        total, norm, scores = self._sums(h, e, batch)
+        update = total * repeat_heads(1 / norm, h.shape[1])
+        return update.astype(self.value.dtype or h.dtype), None if self.edge is None else scores
+
+    def weights(self, h: Array, e: Array | None, batch: Batch) -> Array:
+        """w_ij / Σ_j w_ij for each edge and head."""
+        _, norm, scores = self._sums(h, e, batch)
+        return batch.edge_list("Attention weights").shares(scores, norm)
+
+    def _sums(self, h: Array, e: Array | None, batch: Batch) -> tuple[Array, Array, Array]:
         head_width = h.shape[1] // self.num_heads
         q, k, v = self.query(h) * head_width**-0.5, self.key(h), self.value(h)
         gate: Any = None if self.edge is None or e is None else self.edge(e)
-        total, norm, scores = batch.layout.attend(q, k, v, gate, self.num_heads)
+        total, norm, scores = attend(
+            batch.layout, batch.num_shards, q, k, v, gate, num_heads=self.num_heads
+        )
         # The authors' node-only layer has no 1e-6, and gives 0/0 where no edge arrives.
-        norm = jnp.where(norm > 0, norm, 1) if gate is None else norm + 1e-6
-        update = total * repeat_heads(1 / norm, h.shape[1])
-        return update.astype(v.dtype), None if gate is None else scores
+        return total, jnp.where(norm > 0, norm, 1) if gate is None else norm + 1e-6, scores
 
 
 class _Stream(nnx.Module):

@@ -3,7 +3,7 @@
 Both compute, for each node i, the sums Σ_j w_ij·v_j and Σ_j w_ij over the edges j → i.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,6 +51,11 @@ class EdgeList(NamedTuple):
         total, norm = (jax.ops.segment_sum(x, self.receivers, len(q)) for x in (messages, weights))
         return total, norm, scores
 
+    def shares(self, scores: Array, norm: Float[Array, "nodes heads"]) -> Array:
+        """Each edge's share of its receiver's attention, by head."""
+        weights = _weight(_sum_heads(scores, norm.shape[1])) / norm[self.receivers]
+        return jnp.where(jnp.asarray(self.mask)[:, None], weights, 0)
+
 
 class Tiles(NamedTuple):
     """Square tiles of each graph's adjacency matrix. They suit dense graphs.
@@ -79,3 +84,14 @@ class Tiles(NamedTuple):
         sums = jnp.zeros(v.shape, partial.dtype).at[self.receivers].add(partial)
         sums = checkpoint_name(sums, COSTLY)
         return sums[..., :-1].reshape(len(q), -1), sums[..., -1], None
+
+
+def attend(layout: EdgeList | Tiles, num_shards: int, *inputs: Any, num_heads: int) -> Any:
+    """`layout.attend`, shard by shard, which shows XLA that no device needs another's rows."""
+    if num_shards == 1:
+        return layout.attend(*inputs, num_heads=num_heads)
+    size = len(inputs[0]) // num_shards
+    local = layout._replace(senders=layout.senders % size, receivers=layout.receivers % size)
+    shards = jax.tree.map(lambda x: x.reshape(num_shards, -1, *x.shape[1:]), (local, *inputs))
+    sums = jax.vmap(lambda layout, *inputs: layout.attend(*inputs, num_heads))(*shards)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), sums)

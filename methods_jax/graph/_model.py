@@ -1,6 +1,6 @@
 """The Graph Transformer: embeddings, a stack of layers, a readout and a head."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -14,11 +14,12 @@ from jaxtyping import Array, Float
 from methods_jax import layers
 from methods_jax._checks import check_choice, check_count, check_indices
 from methods_jax.graph._batch import Batch, as_batch
+from methods_jax.graph._graphs import named
 from methods_jax.graph._layer import GraphTransformerLayer, Norm
 from methods_jax.graph._layouts import COSTLY
 
 
-class GraphTransformer(layers.ModalModule):
+class GraphTransformer(layers.Network):
     """The Graph Transformer of Dwivedi & Bresson (2020). The defaults are the paper's for ZINC.
 
     Args:
@@ -27,7 +28,9 @@ class GraphTransformer(layers.ModalModule):
         node_dim: Instead of `node_types`, the number of float features per node.
         edge_types, edge_dim: The same for edges. With neither, edge features are not used.
         pos_enc_dim: The width of `nodes["pos_enc"]`, or 0 for no positional encoding.
-        readout: How nodes are pooled into one output per graph, or None for one per node.
+        wl_roles: The number of roles in `nodes["wl_role"]`, or 0 for no such encoding.
+        readout: How nodes are pooled into one output per graph; None for one per node; or
+            `"edge"` for one per edge, from its two ends and its own features.
         dtype: The precision of the arithmetic. Weights, statistics and sums stay float32.
     """
 
@@ -39,11 +42,12 @@ class GraphTransformer(layers.ModalModule):
         edge_types: int | Sequence[int] | None = None,
         edge_dim: int | None = None,
         pos_enc_dim: int = 0,
+        wl_roles: int = 0,
         width: int = 64,
         depth: int = 10,
         num_heads: int = 8,
         out_features: int = 1,
-        readout: Literal["mean", "sum", "max"] | None = "mean",
+        readout: Literal["mean", "sum", "max", "edge"] | None = "mean",
         norm: Norm = "batch",
         dropout: float = 0.0,
         dtype: DTypeLike | None = None,
@@ -54,8 +58,25 @@ class GraphTransformer(layers.ModalModule):
         check_count("depth", depth)
         check_count("out_features", out_features)
         check_count("pos_enc_dim", pos_enc_dim, 0)
-        check_choice("readout", readout, ("mean", "sum", "max", None))
+        check_count("wl_roles", wl_roles, 0)
+        check_choice("readout", readout, ("mean", "sum", "max", "edge", None))
         self.readout, self.depth, self.dtype = readout, depth, dtype
+        self._config = layers.freeze_config(
+            node_types=node_types,
+            node_dim=node_dim,
+            edge_types=edge_types,
+            edge_dim=edge_dim,
+            pos_enc_dim=pos_enc_dim,
+            wl_roles=wl_roles,
+            width=width,
+            depth=depth,
+            num_heads=num_heads,
+            out_features=out_features,
+            readout=readout,
+            norm=norm,
+            dropout=dropout,
+            dtype=dtype,
+        )
         edge_features = edge_types is not None or edge_dim is not None
         self.embed_nodes = _Embed("node", node_types, node_dim, width, rngs)
         self.embed_edges = (
@@ -64,6 +85,7 @@ class GraphTransformer(layers.ModalModule):
         self.embed_positions = (
             layers.torch_linear(pos_enc_dim, width, rngs=rngs) if pos_enc_dim else None
         )
+        self.embed_roles = _Embed("role", wl_roles, None, width, rngs) if wl_roles else None
 
         def make_layer(key: Array) -> GraphTransformerLayer:
             return GraphTransformerLayer(
@@ -78,7 +100,8 @@ class GraphTransformer(layers.ModalModule):
 
         # Stacked along a leading axis, so that one layer is compiled and then scanned.
         self.layers = jax.vmap(make_layer)(jax.random.split(rngs.params(), depth))
-        widths = (width, width // 2, width // 4, out_features)
+        parts = 2 + edge_features if readout == "edge" else 1
+        widths = (parts * width, width // 2, width // 4, out_features)
         self.head = nnx.List(layers.torch_linear(*widths[i : i + 2], rngs=rngs) for i in range(3))
 
     def __call__(
@@ -88,12 +111,15 @@ class GraphTransformer(layers.ModalModule):
         padded: bool | None = None,
         train: bool | None = None,
     ) -> Float[Array, "rows out_features"]:
-        """One row per graph, or per node without a readout. A `GraphsTuple` needs `padded`."""
+        """One row per graph, node or edge, as `readout` says. A `GraphsTuple` needs `padded`."""
         batch = as_batch(g, padded)
-        x, _ = self.features(batch, train=train)
+        x, e = self.features(batch, train=train)
+        if self.readout == "edge":
+            senders, receivers, _ = batch.edge_list("Edge outputs")
+            x = jnp.concatenate([x[senders], x[receivers], *([] if e is None else [e])], axis=1)
         x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
-        if self.readout is not None:
-            x = _pool(x, batch, self.readout)
+        if self.readout not in (None, "edge"):
+            x = _pool(x, batch, str(self.readout))
         first, second, last = self.head
         return last(jax.nn.relu(second(jax.nn.relu(first(x)))))
 
@@ -106,7 +132,7 @@ class GraphTransformer(layers.ModalModule):
     ) -> tuple[Float[Array, "nodes width"], Float[Array, "edges width"] | None]:
         """The last layer's node features and, if the model has them, edge features."""
         batch, training = as_batch(g, padded), self.is_training(train)
-        x, buffers = _scan_layers(
+        x, (buffers, _) = _scan_layers(
             *nnx.split(self.layers, nnx.Param, ...),
             x=self._embed(batch),
             batch=batch,
@@ -116,14 +142,26 @@ class GraphTransformer(layers.ModalModule):
             nnx.update(self.layers, buffers)
         return x
 
+    def attention_weights(
+        self, g: jraph.GraphsTuple | Batch, *, padded: bool | None = None
+    ) -> Float[Array, "edges depth heads"]:
+        """Each edge's share of its receiver's attention, in evaluation mode."""
+        batch, stacked = as_batch(g, padded), nnx.split(self.layers, nnx.Param, ...)
+        _, (_, weights) = _scan_layers(
+            *stacked, x=self._embed(batch), batch=batch, train=False, keep_weights=True
+        )
+        return weights.swapaxes(0, 1)
+
     def check(self, batch: Batch) -> None:
         """Refuse a type that is out of range. Under `jit` it cannot raise, and gives NaN."""
-        self.embed_nodes.check(_named_nodes(batch).get("features"))
+        self.embed_nodes.check(named(batch.nodes).get("features"))
         if self.embed_edges is not None:
-            self.embed_edges.check(batch.edges)
+            self.embed_edges.check(named(batch.edges).get("features"))
+        if self.embed_roles is not None:
+            self.embed_roles.check(named(batch.nodes).get("wl_role"))
 
     def _embed(self, batch: Batch) -> tuple[Array, Array | None]:
-        nodes = _named_nodes(batch)
+        nodes, edges = named(batch.nodes), named(batch.edges)
         h = self.embed_nodes(nodes.get("features"))
         if self.embed_positions is not None:
             k, shape = (
@@ -136,17 +174,26 @@ class GraphTransformer(layers.ModalModule):
                     f"Call graph.add_laplacian_encoding(g, k={k}) on each graph."
                 )
             h += self.embed_positions(jnp.asarray(nodes["pos_enc"], h.dtype))
-        e = None if self.embed_edges is None else self.embed_edges(batch.edges)
+        if self.embed_roles is not None:
+            if "wl_role" not in nodes:
+                raise ValueError("nodes['wl_role'] is missing. Call graph.add_wl_encoding first.")
+            h += self.embed_roles(nodes["wl_role"])
+        e = None if self.embed_edges is None else self.embed_edges(edges.get("features"))
         return jax.tree.map(lambda x: x.astype(self.dtype or h.dtype), (h, e))
 
 
-@partial(jax.jit, static_argnames="train")  # So that calls outside `jit` compile only once.
-def _scan_layers(graphdef: Any, *stacked: nnx.State, x: Any, batch: Batch, train: bool) -> Any:
+# Under `jit`, so that calls from outside it compile only once.
+@partial(jax.jit, static_argnames=("train", "keep_weights"))
+def _scan_layers(
+    graphdef: Any, *stacked: Any, x: Any, batch: Batch, train: bool, keep_weights: bool = False
+) -> Any:
     # Recomputing a layer takes less time than storing and reloading its activations.
     @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(COSTLY))
     def apply_layer(x: Any, state: Any) -> tuple[Any, Any]:
         layer = nnx.merge(graphdef, *state, copy=True)
-        return layer.transform(x[0], x[1], batch, train), nnx.state(layer, nnx.Not(nnx.Param))
+        weights = layer.attention.weights(*x, batch) if keep_weights else None
+        x = layer.transform(*x, batch, train)
+        return x, (nnx.state(layer, nnx.Not(nnx.Param)), weights)
 
     return jax.lax.scan(apply_layer, x, stacked)
 
@@ -184,10 +231,6 @@ class _Embed(nnx.Module):
         for i, table in enumerate(self.tables):
             check_indices(f"{self.kind}s", x[:, i], table.num_embeddings, remedy)
         return x
-
-
-def _named_nodes(batch: Batch) -> Mapping[str, Any]:
-    return batch.nodes if isinstance(batch.nodes, Mapping) else {"features": batch.nodes}
 
 
 def _pool(h: Array, batch: Batch, readout: str) -> Array:

@@ -46,6 +46,11 @@ def to_torch(model: GraphTransformer) -> dict[str, np.ndarray]:
 
 
 def _entries(model: GraphTransformer) -> Iterator[layers.TorchEntry]:
+    if model.embed_roles is not None or model.readout == "edge":
+        raise ValueError(
+            "model has wl_roles or readout='edge', which the authors' code cannot load. "
+            "Save it with tasks.save."
+        )
     named: dict[str, Any] = {"embedding_lap_pos_enc": model.embed_positions}
     for name, embed in (("embedding_h", model.embed_nodes), ("embedding_e", model.embed_edges)):
         if embed is not None and len(embed.tables) != 1:

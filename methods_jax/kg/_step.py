@@ -1,6 +1,8 @@
 """One step of embedding training: a softmax over objects, N3, and Adagrad on the tables."""
 
-from typing import Any, NamedTuple
+import dataclasses
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,21 +15,26 @@ from methods_jax import layers, optim, training
 from methods_jax._checks import check_count, check_indices, check_range
 from methods_jax.kg._models import EmbeddingModel
 from methods_jax.kg._vocabulary import check_triples
+from methods_jax.training._devices import Devices, count_devices, mesh_of, place
 
 _EPS = 1e-20  # Under Adagrad's root.
 _NEVER = -1e30  # A score of no probability that, unlike −∞, has a gradient.
 
 
-class EmbeddingState(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class EmbeddingState:
     """`nnx.update(model, state.params, state.buffers)` loads it."""
 
-    entities: Array
+    entities: Array  # With rows of padding, if the devices' shares need them.
     entity_squares: Array  # Adagrad's sums.
     rest: training.TrainState  # Every other weight.
+    num_entities: int = dataclasses.field(metadata={"static": True})
 
     @property
     def params(self) -> nnx.State:
-        return nnx.merge_state(self.rest.params, nnx.State({"entities": self.entities}))
+        entities = self.entities[..., : self.num_entities, :]
+        return nnx.merge_state(self.rest.params, nnx.State({"entities": entities}))
 
     @property
     def buffers(self) -> nnx.State:
@@ -52,6 +59,7 @@ def make_step(
     n3: float = 0.02,
     relation_weight: float = 0.0,
     negatives: int | None = None,
+    devices: Devices = None,
 ) -> tuple[Any, EmbeddingState]:
     """Build a pure `step(state, triples) -> (state, {"loss": ...})` and its first state.
 
@@ -62,6 +70,7 @@ def make_step(
         relation_weight: The weight of also predicting the relation (Chen et al., 2021).
         negatives: Rank the object against this many random entities, shared by the batch, and not
             against all. A step then touches only the rows that it uses.
+        devices: Divide the rows of the entity table among them. Pass the same to `training.fit`.
     """
     check_range("learning_rate", learning_rate, 0)
     check_range("n3", n3, 0)
@@ -70,6 +79,7 @@ def make_step(
         check_count("negatives", negatives)
     graphdef, *parts = nnx.split(model, nnx.PathContains("entities"), nnx.Param, ...)
     entities, (_, params, buffers) = model.entities[...], nnx.as_pure(parts)
+    count, padding = model.num_entities, -model.num_entities % count_devices(devices)
     tx = optax.partition(
         {
             "table": optax.adagrad(learning_rate, initial_accumulator_value=0, eps=_EPS),
@@ -89,6 +99,8 @@ def make_step(
         paired = jax.vmap(lambda q, x: merged.match(q[None], x[None])[0, 0])
         right = paired(queries, o)
         if drawn is None:
+            if padding:
+                scores = jnp.where(jnp.arange(count + padding)[None] < count, scores, _NEVER)
             total = jax.nn.logsumexp(scores, axis=1)
         else:
             # The subject is often the strongest rival and is seldom drawn, so it always counts.
@@ -96,7 +108,7 @@ def make_step(
             itself = jnp.where(triples[:, 0] == triples[:, 2], _NEVER, paired(queries, s))
             counted = (drawn[None] == triples[:, :1]) | (drawn[None] == triples[:, 2:])
             others = jax.nn.logsumexp(jnp.where(counted, _NEVER, scores), axis=1)
-            share = np.log(model.num_entities / len(drawn))
+            share = math.log(count / len(drawn))
             total = jnp.logaddexp(jnp.logaddexp(right, itself), others + share)
         value = (total - right).mean() + n3 * merged.penalty(s, r, o) / len(s)
         if relation_weight:
@@ -106,11 +118,11 @@ def make_step(
         return value, nnx.as_pure(nnx.state(merged, nnx.Not(nnx.Param)))
 
     def step(state: EmbeddingState, triples: Int[Array, "batch 3"]) -> tuple[EmbeddingState, Any]:
-        entities, squares, rest = state
+        entities, squares, rest = state.entities, state.entity_squares, state.rest
         key, draw_key, loss_key = jax.random.split(rest.key, 3)
         used, drawn = triples[:, ::2].T.ravel(), None
         if negatives is not None:
-            drawn = jax.random.randint(draw_key, (negatives,), 0, len(entities), used.dtype)
+            drawn = jax.random.randint(draw_key, (negatives,), 0, count, used.dtype)
         candidates = entities if drawn is None else entities[drawn]
         learned = rest.params, layers.take_rows(entities, used), candidates
         (value, buffers), (grads, of_pairs, of_candidates) = jax.value_and_grad(loss, has_aux=True)(
@@ -129,7 +141,9 @@ def make_step(
         updates, opt_state = tx.update(grads, rest.opt_state, rest.params)
         params: Any = optax.apply_updates(rest.params, updates)
         rest = training.TrainState(params, buffers, opt_state, key)
-        return EmbeddingState(entities, squares, rest), {"loss": value}
+        return EmbeddingState(entities, squares, rest, count), {"loss": value}
 
     rest = training.TrainState(params, buffers, tx.init(params), key)
-    return step, EmbeddingState(entities, jnp.zeros_like(entities), rest)
+    entities = jnp.pad(entities, ((0, padding), (0, 0))) if padding else entities
+    tables = place((entities, jnp.zeros_like(entities)), mesh_of(devices), by_row=True)
+    return step, EmbeddingState(tables[0], tables[1], rest, count)

@@ -21,6 +21,28 @@ class ModalModule(nnx.Module):
         return not self.deterministic if train is None else train
 
 
+class Network(ModalModule):
+    """A whole model, which remembers its arguments and shows them in place of its weights."""
+
+    _config: tuple[tuple[str, Any], ...]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """JSON values from which the constructor builds this architecture again."""
+        return dict(self._config)
+
+    def __repr__(self) -> str:
+        size = sum(math.prod(x.shape) for x in jax.tree.leaves(nnx.state(self, nnx.Param)))
+        given = ", ".join(f"{name}={value!r}" for name, value in self._config if value)
+        return f"<{type(self).__name__} of {size:,} parameters: {given}>"
+
+
+def freeze_config(dtype: Any, **arguments: Any) -> tuple[tuple[str, Any], ...]:
+    """A module's static attributes must be hashable."""
+    arguments["dtype"] = dtype and jnp.dtype(dtype).name
+    return tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in arguments.items())
+
+
 def dropout(x: Array, rate: Any, key: Array | None, shape: tuple[int, ...] | None = None) -> Array:
     """Zero entries of `x` at `rate` and rescale the rest. Without a key, do nothing."""
     if key is None:

@@ -1,23 +1,29 @@
 """Every point of a grid, for many seeds, as one table."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Key
 from tqdm import tqdm
 
 from methods_jax._checks import check_choice, check_count
 from methods_jax.rl._agent import Agent
 from methods_jax.rl._runs import Result, run_episodes, run_steps
+from methods_jax.training._checkpoints import Checkpoints, checksum
+from methods_jax.training._devices import AXIS, Devices, count_devices, gather, mesh_of, place
 
 # For one chunk. A CPU takes several chunks at once, one per core.
 _MAX_BYTES = {"cpu": 2**28, "accelerator": 2**32}
@@ -36,6 +42,9 @@ def sweep(
     num_episodes: int | None = None,
     keep_weights: bool = False,
     chunk_size: int | None = None,
+    devices: Devices = None,
+    checkpoint: str | Path | None = None,
+    save_every: float = 60.0,
     progress: bool = True,
     **options: Any,
 ) -> pd.DataFrame:
@@ -50,6 +59,9 @@ def sweep(
             receives `options`.
         keep_weights: Add a `weights` column.
         chunk_size: Runs per compiled call. The default keeps memory bounded.
+        devices: `"all"`, a number or a list. Each takes a share of every chunk's runs.
+        checkpoint: A folder to save finished chunks to every `save_every` seconds, at the end and
+            on Ctrl-C. The same call resumes from it.
 
     Returns:
         A row per point and seed, with the grid's columns and `seed`; `mean_return`, `mean_length`
@@ -69,54 +81,109 @@ def sweep(
     )
     runner = run_episodes if num_steps is None else run_steps
     length = num_episodes if num_steps is None else num_steps
-    static = runner, env, length, tuple(options.items()), keep_weights
+    mesh, shards = mesh_of(devices), count_devices(devices)
+    static = runner, env, length, tuple(options.items()), keep_weights, mesh
     columns = {name: table[name].to_numpy() for name in table}
 
     device = "cpu" if jax.default_backend() == "cpu" else "accelerator"
-    workers = (os.cpu_count() or 1) if device == "cpu" else 1
+    workers = (os.cpu_count() or 1) if device == "cpu" and mesh is None else 1
     if chunk_size is None:
         one_run = jax.eval_shape(lambda: runner(agent, env, params, key, length, **options))
         working_bytes = 2**15 + 6 * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(one_run))
-        most = max(min(_MAX_BYTES[device] // working_bytes, _MAX_RUNS[device]), 1)
+        most = max(min(_MAX_BYTES[device] // working_bytes, _MAX_RUNS[device]), 1) * shards
         chunk_size = -(-len(table) // (workers * -(-len(table) // (workers * most))))
     check_count("chunk_size", chunk_size)
-    size = min(chunk_size, len(table))
+    size = -(-min(chunk_size, len(table)) // shards) * shards
 
-    def chunk(start: int) -> dict[str, np.ndarray]:
+    shared = place((agent, params, key), mesh, by_row=False)
+
+    def chunk(start: int) -> dict[str, Any]:
         rows = np.arange(start, start + size) % len(
             table
-        )  # The last wraps round to keep its shape.
-        return {name: values[rows] for name, values in columns.items()}
+        )  # The last wraps round, to keep its shape.
+        return place({name: values[rows] for name, values in columns.items()}, mesh, by_row=True)
 
-    compiled = _run_chunk.lower(*static, agent, params, key, chunk(0)).compile()
-    parts = []
-    with (
-        tqdm(total=len(table), unit="run", disable=not progress) as bar,
-        ThreadPoolExecutor(workers) as pool,
-    ):
-        starts = range(0, len(table), size)
-        for part in pool.map(
-            lambda i: jax.device_get(compiled(agent, params, key, chunk(i))), starts
-        ):
-            parts.append(part)
-            bar.update(min(size, len(table) - bar.n))
-    result, weights = jax.tree.map(lambda *xs: np.concatenate(xs)[: len(table)], *parts)
+    saves = None
+    if checkpoint is not None:
+        design = repr((jax.tree.structure(agent), type(env).__name__, sorted(options.items())))
+        run = {
+            "grid": list(axes.items()),
+            "size": [num_seeds, num_steps, num_episodes, keep_weights],
+            "key": jax.random.key_data(key),
+            "agent and params": checksum((agent, params)),
+            "design": re.sub(r" at 0x\w+", "", design),
+        }
+        saves = Checkpoints(checkpoint, run, save_every)
+    compiled = _run_chunk.lower(*static, *shared, chunk(0)).compile()
+    result, weights = _collect(
+        lambda start: jax.device_get(gather(compiled(*shared, chunk(start)), mesh)),
+        compiled.out_info,
+        range(0, len(table), size),
+        workers,
+        saves,
+        progress,
+    )
     return table.assign(**_columns(result, weights))
 
 
-@partial(jax.jit, static_argnums=range(5))
+def _collect(
+    run: Callable[[int], Any],
+    shapes: Any,
+    starts: range,
+    workers: int,
+    saves: Checkpoints | None,
+    progress: bool,
+) -> Any:
+    """Join the chunks that were saved and, in order, those that `run(start)` gives."""
+
+    def rows(count: int) -> Any:
+        return jax.tree.map(lambda x: np.zeros((count, *x.shape[1:]), x.dtype), shapes)
+
+    found = saves and saves.restore(lambda record: rows(record["done"]))
+    parts, done = ([found[0]], found[1]["done"]) if found else ([], 0)
+
+    def contents() -> tuple[Any, Any]:
+        return jax.tree.map(lambda *xs: np.concatenate(xs)[:done], *parts), {"done": done}
+
+    with (
+        tqdm(total=starts.stop, initial=done, unit="run", disable=not progress) as bar,
+        saves.deferring_interrupts() if saves else contextlib.nullcontext(),
+        contextlib.closing(
+            _in_order(run, range(done, starts.stop, starts.step), workers)
+        ) as results,
+    ):
+        for part in results:
+            parts.append(part)
+            bar.update(gained := min(starts.step, starts.stop - done))
+            done += gained
+            if saves:
+                saves.save_if_due(contents)
+        if saves:
+            saves.save(*contents())
+    return contents()[0]
+
+
+def _in_order(run: Callable[[int], Any], starts: range, workers: int) -> Generator[Any, None, None]:
+    """Closing this cancels the chunks that have not begun."""
+    with ThreadPoolExecutor(workers) as pool:
+        # Processes must join their transfers in one order, so a lone worker is this thread.
+        yield from pool.map(run, starts) if workers > 1 else map(run, starts)
+
+
+@partial(jax.jit, static_argnums=range(6))
 def _run_chunk(
     runner: Callable[..., Result],
     env: Any,
     length: int,
     options: tuple[tuple[str, Any], ...],
     keep_weights: bool,
+    mesh: Mesh | None,
     agent: Agent,
     params: Any,
     key: Key[Array, ""],
     points: dict[str, Array],
 ) -> Any:
-    def run(point: dict[str, Array]) -> Any:
+    def run(agent: Agent, params: Any, key: Array, point: dict[str, Array]) -> Any:
         run_key = jax.random.fold_in(key, point.pop("seed"))
         own = {
             name: jnp.asarray(point.pop(name), float)
@@ -128,7 +195,12 @@ def _run_chunk(
         result = runner(agent.replace(**own), env, setting, run_key, length, **dict(options))
         return result._replace(carry=None), result.state.weights if keep_weights else None  # type: ignore[arg-type]
 
-    return jax.vmap(run)(points)
+    run_all = jax.vmap(run, (None, None, None, 0))
+    if mesh is not None:  # Each device then loops for as long as its own runs need.
+        whole, rows = PartitionSpec(), PartitionSpec(AXIS)
+        specs = whole, whole, whole, rows
+        run_all = jax.shard_map(run_all, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
+    return run_all(agent, params, key, points)
 
 
 def _checked_grid(agent: Agent, params: Any, grid: Mapping[str, Any]) -> dict[str, np.ndarray]:

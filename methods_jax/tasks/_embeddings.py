@@ -12,6 +12,7 @@ from flax import nnx
 
 from methods_jax import kg, training
 from methods_jax._checks import check_choice, check_count
+from methods_jax.training._checkpoints import checksum
 
 _ALL_ENTITIES_UP_TO = 20_000  # Beyond this, "auto" samples negatives.
 _NEGATIVES = 4096
@@ -82,9 +83,11 @@ def fit_embeddings(
     patience: int = 10,
     batch_size: int = 512,
     negatives: int | str | None = "auto",
+    learning_rate: float = 0.1,
+    n3: float = 0.02,
+    relation_weight: float = 0.0,
     seed: int = 0,
-    progress: bool = True,
-    **options: float,
+    **loop: Any,
 ) -> Embeddings:
     """Learn embeddings from (subject, relation, object) rows of labels.
 
@@ -96,7 +99,8 @@ def fit_embeddings(
         model: A key of `kg.MODELS`.
         negatives: A number to sample, or None to score all entities. `"auto"` samples 4,096
             beyond 20,000 entities.
-        options: `learning_rate`, `n3` and `relation_weight` of `kg.make_step`.
+        learning_rate, n3, relation_weight: As in `kg.make_step`.
+        loop: `training.fit`'s `checkpoint`, `devices`, `callback` and `progress`.
     """
     check_choice("model", model, kg.MODELS)
     check_count("batch_size", batch_size)
@@ -109,14 +113,21 @@ def fit_embeddings(
     sampled: Any = negatives
     if negatives == "auto":
         sampled = _NEGATIVES if sizes[0] > _ALL_ENTITIES_UP_TO else None
-    step, state = kg.make_step(network, jax.random.key(seed), negatives=sampled, **options)
+    recipe = {
+        "learning_rate": learning_rate,
+        "n3": n3,
+        "relation_weight": relation_weight,
+        "negatives": sampled,
+    }
+    step, state = kg.make_step(network, jax.random.key(seed), devices=loop.get("devices"), **recipe)
     batch_size = min(batch_size, len(queries))
     calls = -(-len(queries) // (batch_size * _STEPS_PER_CALL))
     steps = -(-len(queries) // (batch_size * calls))
 
     def batches(epoch: int) -> Iterator[np.ndarray]:
         order = np.random.default_rng([seed, epoch]).permutation(len(queries))
-        return iter(queries[np.resize(order, (calls, steps, batch_size))])  # The last wraps round.
+        rows = np.resize(order, (calls, steps, batch_size))  # The last wraps round.
+        return iter(queries[rows.swapaxes(1, 2)])  # Devices divide a batch's first axis.
 
     def evaluate(state: Any) -> dict[str, float]:
         nnx.update(network, state.params, state.buffers)
@@ -126,11 +137,12 @@ def fit_embeddings(
     true = np.concatenate([facts, vocabulary.encode(known)])
     watch: Any = {"evaluate": evaluate, "maximize": "mrr", "patience": patience}
     state, history = training.fit(
-        lambda state, batch: jax.lax.scan(step, state, batch),
+        lambda state, batch: jax.lax.scan(step, state, batch.swapaxes(0, 1)),
         state,
         batches,
         epochs=epochs,
-        progress=progress,
+        settings=recipe | {"batch_size": batch_size, "data": checksum(facts)},
+        **loop,
         **(watch if len(held_out) else {}),
     )
     nnx.update(network, state.params, state.buffers)

@@ -1,7 +1,7 @@
 """Training a Graph Transformer on a list of graphs, and predicting with it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -10,13 +10,18 @@ import jraph
 import numpy as np
 import optax
 import pandas as pd
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import recall_score
 
 from methods_jax import graph
 from methods_jax._checks import check_count, check_indices
+from methods_jax.graph._graphs import named
 from methods_jax.tasks._networks import default_optimizer, fit_network, predictor
+from methods_jax.training._checkpoints import checksum
+from methods_jax.training._devices import count_devices
 
 Graphs = Sequence[jraph.GraphsTuple]
+
+UNLABELLED = -1
 
 
 def fit_graphs(
@@ -28,64 +33,80 @@ def fit_graphs(
     batch_size: int = 128,
     learning_rate: float = 1e-3,
     weight_decay: float = 0.0,
+    clip: float | None = None,
+    classes: Sequence[int] | None = None,
     flip_signs: bool = True,
     tx: optax.GradientTransformation | None = None,
     seed: int = 0,
-    progress: bool = True,
+    **loop: Any,
 ) -> pd.DataFrame:
     """Train `model` in place, keep the epoch that is best on `validation`, and return the history.
 
-    Targets are the graphs' globals, or `nodes["labels"]` for a model without a readout. Floats are
-    fitted by absolute error, with NaN for missing. Integers are classes, each weighted by one
-    minus its share, as in the paper.
+    Targets are the graphs' globals, or the entry `"labels"` of their nodes or edges. Floats are
+    fitted by absolute error, with NaN for missing. Integers are classes, with −1 for missing, each
+    weighted by one minus its share, as in the paper.
 
     Args:
+        clip: The largest norm of a gradient.
+        classes: For float targets of mixed kinds, each one's number of classes, or 0 if it is a
+            quantity. A target takes one output per class, or one.
         flip_signs: Augment eigenvectors. Encodings without a negative entry, such as random-walk
             probabilities, are never flipped.
         tx: An optimizer in place of AdamW with warm-up and cosine decay.
+        loop: `ema`, and `training.fit`'s `checkpoint`, `devices`, `callback` and `progress`.
     """
     check_count("batch_size", batch_size)
-    targets = _all_targets(model, train)
-    classify = not np.issubdtype(targets.dtype, np.floating)
-    if classify:
-        weights = 1 - np.bincount(targets[:, 0], minlength=_outputs(model)) / len(targets)
+    targets, mixed = _all_targets(model, train, classes), classes is not None
+    kinds, weights = classes or [0] * targets.shape[1], None
+    if targets.dtype.kind != "f":
+        counts = np.bincount(targets[targets != UNLABELLED], minlength=_outputs(model))
+        kinds, weights = [_outputs(model)], jnp.asarray(1 - counts / counts.sum(), jnp.float32)
     flip = flip_signs and model.embed_positions is not None and any(map(_has_signs, train))
 
     def loss(model: graph.GraphTransformer, batch: graph.Batch, key: jax.Array) -> jax.Array:
         outputs = model(graph.flip_signs(batch, key) if flip else batch)
-        y = _targets(model, batch.nodes, batch.targets)
-        real = (batch.node_mask if model.readout is None else batch.graph_mask)[:, None]
-        if classify:
-            y = y.astype(int)
-            errors = optax.softmax_cross_entropy_with_integer_labels(outputs, y[:, 0])[:, None]
-            weight = real * jnp.asarray(weights, jnp.float32)[y]
-        else:
-            errors, weight = jnp.abs(outputs - jnp.nan_to_num(y)), real & ~jnp.isnan(y)
-        return (errors * weight).sum() / jnp.maximum(weight.sum(), 1e-6)
+        y = _targets(model, batch.nodes, batch.edges, batch.targets)
+        masks = {None: batch.node_mask, "edge": batch.edge_mask}
+        real = masks.get(model.readout, batch.graph_mask)[:, None]
+        if weights is None:
+            return _mean_error(outputs, y, real & ~jnp.isnan(y), kinds)
+        y = y.astype(int)
+        return _mean_error(outputs, y, (real & (y != UNLABELLED)) * weights[y], kinds)
 
-    def batches(epoch: int) -> Any:
-        return _checked(model, train, batch_size, shuffle=np.random.default_rng([seed, epoch]))
+    def score() -> dict[str, float]:
+        assert validation
+        if not mixed:
+            return score_graphs(model, validation, batch_size)
+        y = _all_targets(model, validation, classes)
+        outputs = predict_graphs(model, validation, batch_size)
+        return {"validation_loss": float(_mean_error(outputs, y, ~np.isnan(y), kinds))}
 
-    # Packing can add a batch or so to an epoch; one more keeps the rate above zero to the end.
-    num_steps = epochs * (math.ceil(len(train) / batch_size) + 1)
-    watch = {"maximize": "accuracy"} if classify else {"minimize": "mae"}
+    def batches(epoch: int) -> Iterator[graph.Batch]:
+        order, shards = np.random.default_rng([seed, epoch]), count_devices(loop.get("devices"))
+        return _checked(model, train, batch_size, shuffle=order, num_shards=shards)
+
+    # Packing can add batches to an epoch; counting them keeps the rate above zero to the end.
+    num_steps = epochs * _count_batches(train, batch_size)
+    watch = {"minimize": "validation_loss" if mixed else "mae"}
+    recipe = {"learning_rate": learning_rate, "weight_decay": weight_decay, "clip": clip}
     return fit_network(
         model,
-        tx or default_optimizer(learning_rate, weight_decay, num_steps),
+        tx or default_optimizer(num_steps=num_steps, **recipe),
         loss,
         batches,
-        (lambda: score_graphs(model, validation, batch_size)) if validation else None,
+        score if validation else None,
         epochs=epochs,
         seed=seed,
-        progress=progress,
-        **(watch if validation else {}),
+        settings=recipe | {"batch_size": batch_size, "flip_signs": flip, "data": checksum(targets)},
+        **((watch if weights is None else {"maximize": "accuracy"}) if validation else {}),
+        **loop,
     )
 
 
 def predict_graphs(
     model: graph.GraphTransformer, graphs: Graphs, batch_size: int = 128
 ) -> np.ndarray:
-    """The outputs for all graphs in order: a row per graph, or per node without a readout."""
+    """The outputs for all graphs in order: a row per graph, node or edge."""
     apply = predictor(model)
     rows = [batch.unpad(apply(batch)) for batch in _checked(model, graphs, batch_size)]
     return np.concatenate([np.zeros((0, _outputs(model)), np.float32), *rows])
@@ -96,14 +117,51 @@ def score_graphs(
 ) -> dict[str, float]:
     """`mae` and `rmse` for float targets; `accuracy`, the mean per-class recall, for classes."""
     targets, outputs = _all_targets(model, graphs), predict_graphs(model, graphs, batch_size)
-    if not np.issubdtype(targets.dtype, np.floating):
-        return {"accuracy": balanced_accuracy_score(targets[:, 0], outputs.argmax(1))}
+    if targets.dtype.kind == "f":
+        return regression_metrics(targets, outputs)
+    y, chosen = (x[targets[:, 0] != UNLABELLED] for x in (targets[:, 0], outputs.argmax(1)))
+    return {"accuracy": float(recall_score(y, chosen, labels=np.unique(y), average="macro"))}
+
+
+def regression_metrics(targets: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
     errors = (outputs - targets)[~np.isnan(targets)]
     return {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt((errors**2).mean()))}
 
 
+def by_target(outputs: Any, classes: Sequence[int]) -> list[Any]:
+    """The columns of `outputs` that belong to each target."""
+    ends = np.cumsum([count or 1 for count in classes])
+    return [
+        outputs[..., end - (count or 1) : end] for end, count in zip(ends, classes, strict=True)
+    ]
+
+
+def _mean_error(outputs: Any, y: Any, weight: Any, classes: Sequence[int]) -> jax.Array:
+    y = jnp.where(weight > 0, y, 0)
+    if any(classes):
+        columns = [
+            optax.softmax_cross_entropy_with_integer_labels(own, y[:, i].astype(int))
+            if classes[i]
+            else jnp.abs(own[:, 0] - y[:, i])
+            for i, own in enumerate(by_target(outputs, classes))
+        ]
+        errors = jnp.stack(columns, axis=1)
+    else:
+        errors = jnp.abs(outputs - y)
+    return (errors * weight).sum() / jnp.maximum(weight.sum(), 1e-6)
+
+
+def _count_batches(graphs: Graphs, batch_size: int) -> int:
+    """At least as many as an epoch has: a full batch falls short by a fraction of √batch_size."""
+    sizes = np.array([(g.n_node[0], g.n_edge[0]) for g in graphs])
+    spread = np.max(sizes.std(0) / np.maximum(sizes.mean(0), 1))
+    held = max(batch_size - 0.5 * spread * math.sqrt(batch_size), batch_size / 2)
+    return 1 if len(graphs) == 1 else math.ceil(len(graphs) / held)
+
+
 def _checked(model: graph.GraphTransformer, graphs: Graphs, batch_size: int, **order: Any) -> Any:
-    for batch in graph.batches(graphs, batch_size, **order):
+    layout: Any = "edges" if model.readout == "edge" else "auto"
+    for batch in graph.batches(graphs, batch_size, layout=layout, **order):
         model.check(batch)
         yield batch
 
@@ -113,32 +171,46 @@ def _outputs(model: graph.GraphTransformer) -> int:
 
 
 def _has_signs(g: jraph.GraphsTuple) -> bool:
-    return isinstance(g.nodes, Mapping) and bool(np.any(g.nodes.get("pos_enc", 0) < 0))
+    return bool(np.any(named(g.nodes).get("pos_enc", 0) < 0))
 
 
-def _targets(model: graph.GraphTransformer, nodes: Any, graph_targets: Any) -> Any:
-    per_node = nodes.get("labels") if isinstance(nodes, Mapping) else None
-    targets = per_node if model.readout is None else graph_targets
+def _targets(model: graph.GraphTransformer, nodes: Any, edges: Any, graph_targets: Any) -> Any:
+    place, targets = {
+        None: ("nodes['labels']", named(nodes).get("labels")),
+        "edge": ("edges['labels']", named(edges).get("labels")),
+    }.get(model.readout, ("globals", graph_targets))
     if targets is None:
-        place = "nodes['labels']" if model.readout is None else "globals"
         raise ValueError(
             f"A graph has no targets. With readout={model.readout!r}, set its {place}."
         )
-    return targets.reshape(len(targets), -1)
+    return targets.reshape(len(targets), math.prod(targets.shape[1:]))
 
 
-def _all_targets(model: graph.GraphTransformer, graphs: Graphs) -> np.ndarray:
+def _all_targets(
+    model: graph.GraphTransformer, graphs: Graphs, classes: Sequence[int] | None = None
+) -> np.ndarray:
     if not len(graphs):
         raise ValueError("The list of graphs is empty. Pass at least one.")
-    targets = np.concatenate([_targets(model, g.nodes, g.globals) for g in graphs])
-    floats = np.issubdtype(targets.dtype, np.floating)
-    if targets.shape[1] != (_outputs(model) if floats else 1):
+    targets = np.concatenate([_targets(model, g.nodes, g.edges, g.globals) for g in graphs])
+    floats, width = targets.dtype.kind == "f", targets.shape[1]
+    if classes is not None:
+        if not floats or (len(classes), sum(n or 1 for n in classes)) != (width, _outputs(model)):
+            raise ValueError(
+                f"classes={classes} does not fit {width} {targets.dtype} targets and out_features="
+                f"{_outputs(model)}. Give float targets, an entry each, and an output per class."
+            )
+        for column, count in zip(targets.T, classes, strict=True):
+            if count:
+                labels = column[~np.isnan(column)].astype(int)
+                check_indices("The targets", labels, count, "Count the classes from 0.")
+    elif width != (_outputs(model) if floats else 1):
         raise ValueError(
-            f"The targets are {targets.shape[1]} {targets.dtype} each, and the model has "
+            f"The targets are {width} {targets.dtype} each, and the model has "
             f"out_features={_outputs(model)}. Give one float per output, or one integer class."
         )
     if floats:
         return targets
+    targets = targets.astype(int)
     remedy = "Integers are classes: raise out_features, or pass floats for regression."
-    check_indices("The targets", targets.astype(int), _outputs(model), remedy)
-    return targets.astype(int)
+    check_indices("The targets", targets[targets != UNLABELLED], _outputs(model), remedy)
+    return targets

@@ -1,6 +1,7 @@
 """The recipe that the network pipelines share: AdamW, warm-up and cosine, best epoch kept."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,10 +14,15 @@ from methods_jax._checks import check_count
 
 
 def default_optimizer(
-    learning_rate: float, weight_decay: float, num_steps: int, **options: Any
+    learning_rate: float,
+    weight_decay: float,
+    num_steps: int,
+    clip: float | None = None,
+    **options: Any,
 ) -> optax.GradientTransformation:
     schedule = training.warmup_cosine(learning_rate, num_steps)
-    return optim.adamw(schedule, weight_decay=weight_decay, mask=optim.decay_mask, **options)
+    tx = optim.adamw(schedule, weight_decay=weight_decay, mask=optim.decay_mask, **options)
+    return tx if clip is None else optax.chain(optax.clip_by_global_norm(clip), tx)
 
 
 def fit_network(
@@ -28,35 +34,45 @@ def fit_network(
     *,
     epochs: int,
     seed: int,
+    ema: float = 0.0,
+    settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Train `model` in place and leave it in evaluation mode. `score` judges it after an epoch."""
     check_count("epochs", epochs)
-    step, state = training.make_step(model, tx, loss, jax.random.key(seed))
+    step, state = training.make_step(model, tx, loss, jax.random.key(seed), ema=ema)
 
     def load(state: training.TrainState) -> None:
         # A copy, since the next step consumes `state`.
-        nnx.update(model, *jax.tree.map(jax.numpy.array, (state.params, state.buffers)))
+        nnx.update(model, *jax.tree.map(jax.numpy.array, state.weights))
 
     def evaluate(state: training.TrainState) -> Mapping[str, float]:
         load(state)
         return score() if score else {}
 
     model.eval()
-    state, history = training.fit(step, state, batches, epochs=epochs, evaluate=evaluate, **options)
+    state, history = training.fit(
+        step,
+        state,
+        batches,
+        epochs=epochs,
+        evaluate=evaluate if score else None,
+        settings={"epochs": epochs, "ema": ema, **(settings or {})},
+        **options,
+    )
     load(state)
     return history
 
 
-def predictor(model: nnx.Module) -> Callable[[Any], jax.Array]:
+def predictor(model: nnx.Module, prepare: Any = None) -> Callable[[Any], jax.Array]:
     """The model as a compiled function in evaluation mode. Equal architectures compile once."""
     graphdef, state = nnx.split(model)
     state = nnx.as_pure(state)
-    return lambda inputs: _apply(graphdef, state, inputs)
+    return lambda inputs: _apply(graphdef, state, inputs, prepare)
 
 
-@jax.jit
-def _apply(graphdef: nnx.GraphDef, state: nnx.State, inputs: Any) -> jax.Array:
+@partial(jax.jit, static_argnums=3)
+def _apply(graphdef: nnx.GraphDef, state: nnx.State, inputs: Any, prepare: Any) -> jax.Array:
     model = nnx.merge(graphdef, state)
     model.eval()
-    return model(inputs)
+    return model(prepare(inputs) if prepare else inputs)

@@ -1,66 +1,80 @@
 """A saved model: a folder with versioned JSON and safetensors. Loading runs no code from it."""
 
 import json
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import safetensors.numpy
-from flax import nnx
+from jax.experimental import multihost_utils
 from safetensors import SafetensorError
 
-from methods_jax import kg
-from methods_jax.tasks._embeddings import Embeddings
-from methods_jax.tasks._reldiff import RelDiffClassifier
-from methods_jax.tasks._text import TextModel
+from methods_jax.tasks._formats import KINDS
 
 FORMAT_VERSION = 1
+CHECKPOINTS = "checkpoints"  # Where a `train` command keeps them until its model is saved.
 
-Arrays = dict[str, np.ndarray]
 
+def save(model: Any, folder: str | Path) -> None:
+    """Write a trained model, with all that it needs, to a folder that is new or empty.
 
-def save(model: Embeddings | RelDiffClassifier, folder: str | Path) -> None:
-    """Write `model`, with its vocabularies, to a folder that is new or empty."""
-    folder = Path(folder)
-    check_free(folder)
-    if isinstance(model, Embeddings):
-        name = type(model.model).__name__.lower()
-        if kg.MODELS.get(name) is not type(model.model):
-            raise TypeError(
-                f"model holds a {type(model.model).__name__}. Only {list(kg.MODELS)} save."
-            )
-        config = {"kind": "embeddings", "model": name, "dim": model.model.dim} | _labels(
-            model.vocabulary
-        )
-        arrays = _arrays(model.model)
-    elif isinstance(model, RelDiffClassifier) and hasattr(model, "coef_"):
-        config, arrays = _describe_classifier(model)
-    else:
-        raise TypeError(f"model is {model!r}. Pass Embeddings or a fitted RelDiffClassifier.")
-    text = json.dumps({"format_version": FORMAT_VERSION} | config, default=lambda x: x.tolist())
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as draft:
+    `model` is a `MoleculeModel`, `ImageModel`, `Embeddings`, `RelDiffClassifier`,
+    `GraphTransformer` or `ConvMLP`. With several processes, all call this and the first writes.
+    """
+    kind = next((name for name, kind in KINDS.items() if isinstance(model, kind.type)), None)
+    if kind is None:
+        names = [kind.type.__name__ for kind in KINDS.values()]
+        raise TypeError(f"model is a {type(model).__name__}. Pass one of {names}.")
+    config, arrays = KINDS[kind].describe(model)
+    config = {"format_version": FORMAT_VERSION, "kind": kind} | config
+    if jax.process_index() == 0:
+        check_free(Path(folder))
+        tensors = {name: np.array(x, order="C") for name, x in arrays.items()}
         files = {
-            "weights.safetensors": safetensors.numpy.save(
-                {n: np.array(x, order="C") for n, x in arrays.items()}
-            ),
-            "model.json": text.encode(),
+            "weights.safetensors": safetensors.numpy.save(tensors),
+            # This comes last, so a folder that has it is whole.
+            "model.json": json.dumps(config, default=lambda x: x.tolist()).encode(),
         }
+        _write(Path(folder), files)
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices("saved")
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as draft:
         for name, content in files.items():
             Path(draft, name).write_bytes(content)
-        for name in files:  # model.json comes last, so a folder that has it is whole.
+        for name in files:
             Path(draft, name).replace(folder / name)
 
 
 def check_free(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    """An unfinished run may have left its checkpoints, and a draft."""
+    if folder.exists() and (
+        not folder.is_dir()
+        or any(p.name != CHECKPOINTS and not p.name.startswith(".draft-") for p in folder.iterdir())
+    ):
         raise FileExistsError(f"{folder} already holds files. Choose a new folder, or empty it.")
 
 
+def save_run(model: Any, out: Path, metrics: dict[str, Any]) -> dict[str, Any]:
+    """Save a `train` command's model and metrics, and then drop the checkpoints that it wrote."""
+    save(model, out)
+    if jax.process_index() == 0:
+        (out / "metrics.json").write_text(json.dumps({"format_version": 1} | metrics, indent=1))
+        for marker in list((out / CHECKPOINTS).glob("**/run.json")):
+            shutil.rmtree(marker.parent)
+        if (out / CHECKPOINTS).exists() and not any((out / CHECKPOINTS).iterdir()):
+            (out / CHECKPOINTS).rmdir()
+    return metrics
+
+
 def load(folder: str | Path) -> Any:
-    """The `Embeddings` or `RelDiffClassifier` that `save` or a `train` command wrote."""
+    """The model that `save` or a `train` command wrote, in evaluation mode."""
     folder = Path(folder)
     if not (folder / "model.json").is_file():
         raise FileNotFoundError(f"{folder} has no model.json. Pass the folder of a saved model.")
@@ -68,9 +82,7 @@ def load(folder: str | Path) -> Any:
         config = json.loads((folder / "model.json").read_bytes())
         if config["format_version"] <= FORMAT_VERSION:
             arrays = safetensors.numpy.load_file(folder / "weights.safetensors")
-            return {"embeddings": _load_embeddings, "reldiff": _load_classifier}[config["kind"]](
-                config, arrays
-            )
+            return KINDS[config["kind"]].rebuild(config, arrays)
     except (ValueError, KeyError, TypeError, SafetensorError) as error:
         raise ValueError(f"{folder} is damaged ({error!r}). Copy or save it again.") from None
     raise ValueError(
@@ -79,66 +91,11 @@ def load(folder: str | Path) -> Any:
     )
 
 
-def _labels(vocabulary: kg.Vocabulary) -> dict[str, Any]:
-    return {"entities": list(vocabulary.entities), "relations": list(vocabulary.relations)}
-
-
-def _variables(module: nnx.Module, prefix: str) -> dict[str, nnx.Variable]:
-    flat = nnx.to_flat_state(nnx.state(module))
-    return {prefix + ".".join(map(str, path)): variable for path, variable in flat}
-
-
-def _arrays(module: nnx.Module, prefix: str = "") -> Arrays:
-    return {
-        name: np.asarray(variable[...]) for name, variable in _variables(module, prefix).items()
-    }
-
-
-def _fill(module: Any, arrays: Arrays, prefix: str = "") -> Any:
-    for name, variable in _variables(module, prefix).items():
-        if arrays[name].shape != variable.shape:
-            raise ValueError(f"{name} has shape {arrays[name].shape}, not {variable.shape}")
-        variable.set_value(jnp.asarray(arrays[name]))
-    module.eval()
-    return module
-
-
-def _load_embeddings(config: dict[str, Any], arrays: Arrays) -> Embeddings:
-    sizes = len(config["entities"]), len(config["relations"]), config["dim"]
-    model = nnx.eval_shape(lambda: kg.MODELS[config["model"]](*sizes, rngs=nnx.Rngs(0)))
-    return Embeddings(_fill(model, arrays), kg.Vocabulary(config["entities"], config["relations"]))
-
-
-def _describe_classifier(model: RelDiffClassifier) -> tuple[dict[str, Any], Arrays]:
-    config = {
-        "kind": "reldiff",
-        "params": model.get_params(deep=False) | {"embeddings": None, "cache": None},
-        "classes": model.classes_,
-        "threshold": model.threshold_,
-    }
-    arrays = {"stacker.weight": model.coef_, "stacker.bias": model.intercept_}
-    if model.text_ is not None:
-        config["terms"] = model.text_.terms
-        arrays |= {f"text.{name}": getattr(model.text_, name) for name in TextModel._fields[1:]}
-    if model.relations_ is not None:
-        config |= _labels(model.vocabulary_)
-        arrays |= _arrays(model.relations_, "relations.")
-    return config, arrays
-
-
-def _load_classifier(config: dict[str, Any], arrays: Arrays) -> RelDiffClassifier:
-    model = RelDiffClassifier(
-        **config["params"] | {"cache": None}
-    )  # A file names no place to write.
-    model.classes_, model.threshold_ = np.array(config["classes"]), config["threshold"]
-    model.coef_, model.intercept_ = arrays["stacker.weight"], arrays["stacker.bias"]
-    model.text_ = model.relations_ = None
-    if "terms" in config:
-        model.text_ = TextModel(
-            config["terms"], *(arrays[f"text.{n}"] for n in TextModel._fields[1:])
+def load_as(folder: str | Path, wanted: type, command: str) -> Any:
+    model = load(folder)
+    if not isinstance(model, wanted):
+        raise ValueError(
+            f"{folder} holds a model of type {type(model).__name__}. "
+            f"Pass a folder written by `{command} train`."
         )
-    if "entities" in config:
-        model.vocabulary_ = kg.Vocabulary(config["entities"], config["relations"])
-        tables = (arrays[f"relations.encoder.{name}"] for name in ("entities", "relations"))
-        model.relations_ = _fill(model.build_relations(*tables), arrays, "relations.")
     return model

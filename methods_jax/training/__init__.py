@@ -1,4 +1,4 @@
-"""The one fit loop, and the pure step that it takes."""
+"""The one fit loop, the pure step that it takes, checkpoints, and several devices."""
 
 from methods_jax.training._fit import fit
 from methods_jax.training._step import TrainState, make_step, warmup_cosine

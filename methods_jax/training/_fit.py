@@ -1,23 +1,59 @@
 """The fit loop."""
 
+import contextlib
+import dataclasses
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tqdm import tqdm
 
 from methods_jax._checks import check_choice, check_count
+from methods_jax.training._checkpoints import Checkpoints, checksum
+from methods_jax.training._devices import Devices, gather, mesh_of, place, split_rows
 from methods_jax.training._step import Step
 
 State = TypeVar("State")
 
 _READ_EVERY = 20  # Steps between reads of the loss, each of which waits for the device.
+_REMEDY = "Lower the learning rate, and check the data for NaN and for ids out of range."
+
+
+@dataclasses.dataclass
+class _Progress:
+    """All that a resumed run needs besides its arrays."""
+
+    history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    sums: dict[str, float] = dataclasses.field(default_factory=dict)  # Over this epoch's steps.
+    position: int = 0  # Batches done in this epoch.
+    step: int = 0
+    seconds: float = 0.0
+    best_epoch: int = 0
+    best_score: float = math.inf
+
+    def add_step(self, metrics: Mapping[str, Any]) -> dict[str, float]:
+        self.position, self.step = self.position + 1, self.step + 1
+        means = {name: float(np.mean(value, dtype=float)) for name, value in metrics.items()}
+        for name, value in means.items():
+            if not math.isfinite(value):
+                raise FloatingPointError(f"{name} is {value} at step {self.step}. {_REMEDY}")
+            self.sums[name] = self.sums.get(name, 0) + value
+        return means
+
+    def end_epoch(self, scores: Mapping[str, float]) -> dict[str, float]:
+        means = {name: total / self.position for name, total in self.sums.items()}
+        row = means | {name: float(value) for name, value in scores.items()}
+        self.history.append({"step": self.step, "seconds": self.seconds, **row})
+        self.sums, self.position = {}, 0
+        return row
 
 
 def fit(
@@ -30,6 +66,11 @@ def fit(
     minimize: str | None = None,
     maximize: str | None = None,
     patience: int | None = None,
+    callback: Callable[[int, dict[str, float]], None] | None = None,
+    devices: Devices = None,
+    checkpoint: str | Path | None = None,
+    save_every: float = 60.0,
+    settings: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> tuple[State, pd.DataFrame]:
     """Compile `step(state, batch) -> (state, metrics)` and run it over `batches(epoch)`.
@@ -39,6 +80,12 @@ def fit(
         evaluate: Called after each epoch; its numbers join the history.
         minimize, maximize: A column of the history. The state of its best epoch is returned.
         patience: Stop after this many epochs without a new best.
+        callback: Receives the step count with each step's metrics, and with each `evaluate`'s.
+        devices: `"all"`, a number or a list. Each takes a share of every batch's rows.
+        checkpoint: A folder to save to every `save_every` seconds, at the end and on Ctrl-C, and
+            to resume from. `batches(epoch)` must then give the same batches on every call.
+        settings: JSON values that must not have changed on resuming, such as the learning rate.
+            The first state and the first batch are always compared.
 
     Returns:
         The state, and a history indexed by epoch: the steps and seconds so far, the mean of each
@@ -54,54 +101,92 @@ def fit(
             f"minimize={minimize!r}, maximize={maximize!r} and patience={patience} do not go "
             "together. Name exactly one column to watch."
         )
-    compiled, state = jax.jit(step, donate_argnums=0), _copy(state)
-    rows: list[dict[str, float]] = []
-    best, best_score, best_epoch, steps, start = None, math.inf, 0, 0, time.perf_counter()
-    with tqdm(total=epochs, unit="epoch", disable=not progress) as bar:
-        for epoch in range(epochs):
-            state, metrics = _run_epoch(compiled, state, batches(epoch), steps, bar)
-            steps += len(metrics)
-            scores = {**metrics.mean(), **(evaluate(state) if evaluate else {})}
-            scores = {name: float(value) for name, value in scores.items()}
-            rows.append({"step": steps, "seconds": time.perf_counter() - start, **scores})
-            bar.set_postfix(scores, refresh=False)
-            bar.update()
+    mesh, done, best, saves = mesh_of(devices), _Progress(), None, None
+    state = _copy(place(state, mesh, by_row=False))
+    if checkpoint is not None:
+        run = {"first state": checksum(gather(state, mesh)), **(settings or {})}
+        if mesh is None:  # A batch may be laid out for its number of devices.
+            run["first batch"] = checksum(next(iter(batches(0)), None))
+        saves = Checkpoints(checkpoint, run, save_every)
+        if found := saves.restore(lambda record: (state, state if record["best_epoch"] else None)):
+            (state, best), done = found[0], _Progress(**found[1])
+    compiled, start = _compile(step, state, mesh), time.perf_counter() - done.seconds
+
+    def contents() -> tuple[Any, Any]:
+        if _has_nan(state):
+            raise FloatingPointError(f"The state holds NaN after step {done.step}. {_REMEDY}")
+        return (state, best), dataclasses.asdict(done)
+
+    def finished() -> bool:
+        waited = len(done.history) - done.best_epoch
+        return len(done.history) >= epochs or (patience is not None and waited >= max(patience, 1))
+
+    with (
+        tqdm(total=epochs, initial=len(done.history), unit="epoch", disable=not progress) as bar,
+        saves.deferring_interrupts() if saves else contextlib.nullcontext(),
+    ):
+        while not finished():
+            remaining = itertools.islice(batches(len(done.history)), done.position, None)
+            for group in _groups(remaining, saves):
+                pending = []
+                for batch in group:
+                    state, metrics = compiled(state, place(batch, mesh, by_row=True))
+                    pending.append(metrics)
+                for metrics in jax.device_get(pending):
+                    means = done.add_step(metrics)
+                    if callback:
+                        callback(done.step, means)
+                done.seconds = time.perf_counter() - start
+                bar.set_description_str(f"step {done.step}", refresh=False)
+                bar.update(0)
+                if saves:
+                    saves.save_if_due(contents)
+            if not done.position:
+                raise ValueError("batches(epoch) gave no batch. Return a fresh iterable each time.")
+            scores = evaluate(gather(state, mesh)) if evaluate else {}
+            done.seconds = time.perf_counter() - start
+            row = done.end_epoch(scores)
+            if callback and scores:
+                callback(done.step, {name: row[name] for name in scores})
             if watched:
-                check_choice("minimize" if minimize else "maximize", watched, scores)
-                score = scores[watched] if minimize else -scores[watched]
-                if score < best_score:
-                    best, best_score, best_epoch = _copy(state), score, epoch
-                elif patience is not None and epoch - best_epoch >= patience:
-                    break
-    history = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="epoch"))
-    return state if best is None else best, history
+                check_choice("minimize" if minimize else "maximize", watched, row)
+                if (score := row[watched] if minimize else -row[watched]) < done.best_score:
+                    best, done.best_score, done.best_epoch = _copy(state), score, len(done.history)
+            bar.set_postfix(row, refresh=False)
+            bar.update()
+        if saves:
+            saves.save(*contents())
+    index = pd.RangeIndex(1, len(done.history) + 1, name="epoch")
+    return gather(state if best is None else best, mesh), pd.DataFrame(done.history, index)
 
 
-def _run_epoch(
-    step: Step, state: State, batches: Iterable[Any], steps_before: int, bar: tqdm
-) -> tuple[State, pd.DataFrame]:
-    rows: list[dict[str, Any]] = []
-    remaining = iter(batches)
-    while True:
-        pending = []
-        for batch in itertools.islice(remaining, _READ_EVERY):
-            state, metrics = step(state, batch)
-            pending.append(metrics)
-        if not pending:
-            break
-        for metrics in jax.device_get(pending):
-            rows.append({name: np.mean(value, dtype=float) for name, value in metrics.items()})
-            for name, value in rows[-1].items():
-                if not math.isfinite(value):
-                    raise FloatingPointError(
-                        f"{name} is {value} at step {steps_before + len(rows)}. Lower the "
-                        "learning rate, and check the data for NaN and for ids out of range."
-                    )
-        bar.set_description_str(f"step {steps_before + len(rows)}", refresh=False)
-        bar.update(0)
-    if not rows:
-        raise ValueError("batches(epoch) gave no batch. Return a fresh iterable on every call.")
-    return state, pd.DataFrame(rows)
+def _groups(batches: Iterator[Any], saves: Checkpoints | None) -> Iterator[Iterator[Any]]:
+    """The batches between two reads. Ctrl-C ends a group early, unless other processes go on."""
+
+    def group(first: Any) -> Iterator[Any]:
+        for batch in itertools.chain([first], itertools.islice(batches, _READ_EVERY - 1)):
+            yield batch
+            if saves and saves.interrupted and jax.process_count() == 1:
+                return
+
+    return map(group, batches)
+
+
+def _compile(step: Step, state: Any, mesh: Mesh | None) -> Step:
+    if mesh is None:
+        return jax.jit(step, donate_argnums=0)
+    shardings = jax.tree.map(lambda x: x.sharding, state), NamedSharding(mesh, PartitionSpec())
+    return jax.jit(
+        lambda state, batch: step(state, split_rows(batch, mesh)),
+        donate_argnums=0,
+        out_shardings=shardings,
+    )
+
+
+@jax.jit
+def _has_nan(state: Any) -> Any:
+    floats = [x for x in jax.tree.leaves(state) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    return jnp.array([jnp.isnan(x).any() for x in floats]).any()
 
 
 def _copy(state: State) -> State:

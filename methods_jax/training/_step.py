@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 from flax import nnx
 from jaxtyping import Array, Float, Key, PyTree
+
+from methods_jax._checks import check_range
 
 Step = Callable[[Any, Any], tuple[Any, dict[str, Array]]]
 
@@ -18,6 +21,12 @@ class TrainState(NamedTuple):
     buffers: nnx.State  # Running statistics, random streams and frozen weights.
     opt_state: optax.OptState
     key: Key[Array, ""]
+    average: Any = None  # With `ema`: the step count, and averages of `params` and `buffers`.
+
+    @property
+    def weights(self) -> tuple[nnx.State, nnx.State]:
+        """What to evaluate: `nnx.update(model, *state.weights)`. With `ema`, the averages."""
+        return (self.params, self.buffers) if self.average is None else self.average[1]
 
 
 def make_step(
@@ -27,12 +36,18 @@ def make_step(
     key: Key[Array, ""],
     *,
     trainable: nnx.filterlib.Filter = nnx.Param,
+    ema: float = 0.0,
 ) -> tuple[Step, TrainState]:
     """Build `step(state, batch) -> (state, {"loss": ...})` and its first state.
 
     The step is pure, so it runs under `jit`, `scan` and `vmap`. It calls `loss(model, batch, key)`
     in training mode with a fresh key, and leaves `model` itself as it is.
+
+    Args:
+        ema: The decay of a moving average of the weights and running statistics. At step t it is
+            at most (1 + t) / (10 + t), so that a short run forgets its initial weights.
     """
+    check_range("ema", ema, 0, 1, include_high=False)
     model = nnx.clone(model)
     model.train()
     graphdef, *parts = nnx.split(model, trainable, ...)
@@ -50,9 +65,21 @@ def make_step(
         )
         updates, opt_state = tx.update(grads, state.opt_state, state.params)
         params: Any = optax.apply_updates(state.params, updates)
-        return TrainState(params, buffers, opt_state, key), {"loss": value}
+        average = _advance(*state.average, (params, buffers), ema) if ema else None
+        return TrainState(params, buffers, opt_state, key, average), {"loss": value}
 
-    return step, TrainState(params, buffers, tx.init(params), key)
+    average = (jnp.zeros((), jnp.int32), (params, buffers)) if ema else None
+    return step, TrainState(params, buffers, tx.init(params), key, average)
+
+
+def _advance(count: Array, average: PyTree, latest: PyTree, ema: float) -> tuple[Array, PyTree]:
+    rate = jnp.maximum(1 - ema, 9 / (10 + count))
+
+    def move(old: Array, new: Array) -> Array:
+        is_float = jnp.issubdtype(new.dtype, jnp.inexact)
+        return old + rate.astype(new.dtype) * (new - old) if is_float else new
+
+    return count + 1, jax.tree.map(move, average, latest)
 
 
 def warmup_cosine(peak: float, num_steps: int, warmup: float = 0.05) -> optax.Schedule:

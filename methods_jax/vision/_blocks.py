@@ -1,5 +1,6 @@
 """The parts of a ConvMLP."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -49,10 +50,12 @@ class ConvUnits(nnx.Module):
     def __init__(self, *convs: Conv) -> None:
         self.convs = nnx.List(convs)
         self.norms = nnx.List(layers.BatchNorm(conv.kernel.shape[-1]) for conv in convs)
+        self.frozen = False
 
     def __call__(self, x: Maps, train: bool) -> Maps:
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = jax.nn.relu(norm(conv(x), train=train))
+        for conv, norm in itertools.zip_longest(self.convs, self.norms):  # No norms once folded.
+            x = conv(x)
+            x = jax.nn.relu(x if norm is None else norm(x, train=train and not self.frozen))
         return x
 
 

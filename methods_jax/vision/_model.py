@@ -1,5 +1,6 @@
 """ConvMLP and its presets."""
 
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from methods_jax.vision._kernels import Maps
 _PIXELS_PER_PASS = 224 * 224
 
 
-class ConvMLP(layers.ModalModule):
+class ConvMLP(layers.Network):
     """ConvMLP of Li, Hassani, Walton & Shi (2021), for NHWC images of any size. Defaults give S.
 
     Args:
@@ -31,6 +32,7 @@ class ConvMLP(layers.ModalModule):
         small_images: Halve the image once in the tokenizer, not twice, by leaving out the
             max-pool. This is not in the paper.
         dtype: The precision of the arithmetic. Weights and statistics stay float32.
+        remat: Compute each block again in the backward pass, in place of storing its activations.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class ConvMLP(layers.ModalModule):
         drop_path: float = 0.1,
         small_images: bool = False,
         dtype: DTypeLike = jnp.float32,
+        remat: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
         super().__init__()
@@ -57,6 +60,20 @@ class ConvMLP(layers.ModalModule):
         check_count("conv_blocks", conv_blocks, 0)
         check_range("drop_path", drop_path, 0, 1, include_high=False)
         self.in_channels, self.small_images, self.dtype = in_channels, small_images, dtype
+        self.remat = remat
+        self._config = layers.freeze_config(
+            num_classes=num_classes,
+            in_channels=in_channels,
+            stem_width=stem_width,
+            conv_blocks=conv_blocks,
+            depths=depths,
+            widths=widths,
+            mlp_ratios=ratios,
+            drop_path=drop_path,
+            small_images=small_images,
+            dtype=dtype,
+            remat=remat,
+        )
         c, hidden = stem_width, widths[0]
         self.tokenizer = ConvUnits(
             Conv(in_channels, c // 2, stride=2, rngs=rngs),
@@ -104,15 +121,16 @@ class ConvMLP(layers.ModalModule):
     ) -> tuple[Maps, ...]:
         """The output of the convolution stage and of each later stage: strides 4, 8, 16 and 32."""
         training = self.is_training(train)
-        x = self.tokenizer(self._check(images), training)
+        run: Any = _recomputed if self.remat and training else operator.call
+        x = run(self.tokenizer, self._check(images), train=training)
         x = x if self.small_images else _kernels.max_pool(x)
         for conv_block in self.conv_blocks:
-            x = x + conv_block(x, training)
+            x = x + run(conv_block, x, train=training)
         maps = [x]
         for downsample, stage in zip(self.downsamples, self.stages, strict=True):
             x = downsample(x)
             for block in stage:
-                x = block(x, self.rngs() if training and self.rngs is not None else None)
+                x = run(block, x, self.rngs() if training and self.rngs is not None else None)
             maps.append(x)
         return tuple(maps)
 
@@ -136,6 +154,19 @@ def _pool_for_inference(graphdef: Any, *state: nnx.State, images: Maps) -> Array
     pool = nnx.merge(graphdef, *state)._pool
     in_cache = partial(_kernels.in_passes, pool, pixels=_PIXELS_PER_PASS)
     return jax.lax.platform_dependent(images, cpu=in_cache, default=pool)
+
+
+def _recomputed(block: Any, *arrays: Any, **options: Any) -> Maps:
+    graphdef, params, rest = nnx.split(block, nnx.Param, ...)
+
+    @jax.checkpoint
+    def call(params: nnx.State, rest: nnx.State, *arrays: Any) -> tuple[Maps, nnx.State]:
+        copy = nnx.merge(graphdef, params, rest, copy=True)
+        return copy(*arrays, **options), nnx.state(copy, nnx.BatchStat)
+
+    y, statistics = call(params, rest, *arrays)
+    nnx.update(block, statistics)
+    return y
 
 
 def _check_stages(**options: Sequence[int]) -> None:

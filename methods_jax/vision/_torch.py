@@ -13,7 +13,7 @@ from methods_jax.vision._model import ConvMLP
 def from_torch(state_dict: layers.StateDict, *, drop_path: float = 0.0, **options: Any) -> ConvMLP:
     """Build a model, in evaluation mode, from the authors' state dict.
 
-    The weights give every size. `options` are `ConvMLP`'s `dtype` and `small_images`.
+    The weights give every size. `options` are `ConvMLP`'s `dtype`, `remat` and `small_images`.
     """
     reader = layers.TorchReader(state_dict)
     stages = range(max(reader.count("stages"), 1))
@@ -41,6 +41,8 @@ def to_torch(model: ConvMLP) -> dict[str, np.ndarray]:
 
 
 def _entries(model: ConvMLP) -> Iterator[layers.TorchEntry]:
+    if not len(model.tokenizer.norms):
+        raise ValueError("model has its BatchNorm folded away. Pass the model from before that.")
     named: dict[str, Any] = {"norm": model.norm, "head": model.head}
     sequences = {f"conv_stages.conv_blocks.{b}": units for b, units in enumerate(model.conv_blocks)}
     for prefix, units in {"tokenizer.block": model.tokenizer, **sequences}.items():

@@ -1,6 +1,5 @@
-"""From a user's files to a saved model and its `metrics.json`: what the commands do."""
+"""What `kg train`, `reldiff train` and `reldiff predict` do."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from methods_jax import data
 from methods_jax.tasks._comparison import classification_metrics, compare
 from methods_jax.tasks._embeddings import fit_embeddings
 from methods_jax.tasks._reldiff import RelDiffClassifier, as_table, check_class_sizes, grouped_folds
-from methods_jax.tasks._saving import check_free, load, save
+from methods_jax.tasks._saving import CHECKPOINTS, check_free, load_as, save_run
 
 _MAX_HELD_OUT = 10_000  # Triples. Each is ranked against every entity after every epoch.
 
@@ -40,13 +39,17 @@ def train_kg(
                 np.random.default_rng(seed).permutation(distinct), [count]
             )
     model = fit_embeddings(
-        splits["train"], splits["valid"], known=splits["test"], seed=seed, **options
+        splits["train"],
+        splits["valid"],
+        known=splits["test"],
+        checkpoint=out / CHECKPOINTS,
+        seed=seed,
+        **options,
     )
     known = np.concatenate(list(splits.values()))
     metrics = {name: model.score(splits[name], known) for name in ("test", "valid")}
-    save(model, out)
-    return _write_metrics(
-        out, metrics | {"triples": {name: len(rows) for name, rows in splits.items()}}
+    return save_run(
+        model, out, metrics | {"triples": {name: len(rows) for name, rows in splits.items()}}
     )
 
 
@@ -89,20 +92,17 @@ def train_reldiff(
         "documents": {"train": len(train), "test": len(held_out)},
         "test_triples": {"all": len(triples), "unknown": int((~triples.known).sum())},
     }
-    save(estimator, out)
     if baselines:
         scores = compare(train, train.label, test=(held_out, held_out.label), estimator=estimator)
         metrics["baselines"] = scores.to_dict("index")
-    return _write_metrics(out, metrics)
+    return save_run(estimator, out, metrics)
 
 
 def predict_reldiff(
     folder: Path, source: Path, *, explain: bool = False, encoding: str | None = None
 ) -> pd.DataFrame:
     """A row per document, ending in its prediction; or with `explain`, a row per triple."""
-    model = load(folder)
-    if not isinstance(model, RelDiffClassifier):
-        raise ValueError(f"{folder} holds embeddings. Pass a folder written by `reldiff train`.")
+    model = load_as(folder, RelDiffClassifier, "reldiff")
     documents = data.read_documents(source, labelled=False, encoding=encoding)
     documents = model.with_triples(documents).assign(id=documents.id)
     triples = model.explain(documents)
@@ -115,8 +115,3 @@ def predict_reldiff(
     )
     columns = {"unknown_triples": unknown, "score": scores, "prediction": model.predict(documents)}
     return documents[["id"]].assign(**columns)
-
-
-def _write_metrics(out: Path, metrics: dict[str, Any]) -> dict[str, Any]:
-    (out / "metrics.json").write_text(json.dumps({"format_version": 1} | metrics, indent=1))
-    return metrics

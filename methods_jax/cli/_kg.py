@@ -1,71 +1,12 @@
-"""The commands. Each imports JAX only when it runs, so that `--help` is quick."""
+"""`methods-jax kg` and `methods-jax reldiff`."""
 
-import json
-import sys
-from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import methods_jax as mj
+from methods_jax.cli._output import print_csv, print_json
 
 Model = Literal["transe", "distmult", "complex", "rotate", "rescal", "tucker", "interacte"]
-
-
-def demo(out: Path = Path("runs/demo")) -> None:
-    """Train all six methods on built-in data, beside trivial baselines.
-
-    Args:
-        out: The folder for demo.png.
-    """
-    for r in mj.tasks.demo(out):
-        score = f"{r.metric} {r.value:.4g} ({r.baseline_name}: {r.baseline:.4g})"
-        print(f"{r.method:<18} {r.data:<25} {score}", flush=True)
-    print(f"Figure: {out / 'demo.png'}")
-
-
-def rl(
-    env: str,
-    /,
-    out: Path,
-    agent: Literal["sarsa-lambda", "expected-sarsa", "q-learning"] = "sarsa-lambda",
-    values: Literal["auto", "table", "tiles", "fourier", "network"] = "auto",
-    trace: Literal["accumulating", "replacing", "clearing", "true_online"] = "accumulating",
-    step_size: tuple[float, ...] = (),
-    lam: tuple[float, ...] = (),
-    epsilon: tuple[float, ...] = (),
-    discount: tuple[float, ...] = (),
-    steps: int = 50_000,
-    episodes: int | None = None,
-    seeds: int = 10,
-    seed: int = 0,
-) -> None:
-    """Run or sweep an agent, and write its curves as CSV and PNG.
-
-    Args:
-        env: CliffWalking, WindyGridworld or a gymnax id.
-        out: A new folder.
-        step_size: One or more values. Every combination with the next three options is run.
-        episodes: Run this many episodes in place of --steps.
-        seeds: Runs for each combination.
-    """
-    make_agent = {
-        "sarsa-lambda": mj.rl.sarsa_lambda,
-        "expected-sarsa": mj.rl.expected_sarsa,
-        "q-learning": partial(mj.rl.expected_sarsa, target_epsilon=0.0),
-    }[agent]
-    grid = {"step_size": step_size, "lam": lam, "epsilon": epsilon, "discount": discount}
-    summary = mj.tasks.run_rl(
-        env,
-        out,
-        make_agent=partial(make_agent, trace=trace),
-        values=values,
-        grid={name: points for name, points in grid.items() if points},
-        seed=seed,
-        num_seeds=seeds,
-        num_steps=steps if episodes is None else None,
-        num_episodes=episodes,
-    )
-    _print_csv(summary)
 
 
 def kg_train(
@@ -81,6 +22,7 @@ def kg_train(
     relation_weight: float = 0.0,
     negatives: int | Literal["auto", "all"] = "auto",
     seed: int = 0,
+    devices: int | Literal["all"] | None = None,
     sep: str | None = None,
     encoding: str | None = None,
 ) -> None:
@@ -88,12 +30,13 @@ def kg_train(
 
     Args:
         source: A folder with train, valid and test files, or one file to be split.
-        out: A new folder, for the model and metrics.json.
+        out: A new folder, for the model and metrics.json. An unfinished run in it resumes.
         dim: Real numbers per entity.
         epochs: At most this many. Training stops once validation MRR no longer rises.
         n3: The weight of the N3 penalty.
         relation_weight: The weight of also predicting the relation.
         negatives: Entities to sample for each batch.
+        devices: Divide each batch, and the entities, among this many devices.
         sep: The separator, if it cannot be told from the file.
         encoding: The files' encoding, if not UTF-8.
     """
@@ -109,10 +52,11 @@ def kg_train(
         relation_weight=relation_weight,
         negatives=None if negatives == "all" else negatives,
         seed=seed,
+        devices=devices,
         sep=sep,
         encoding=encoding,
     )
-    print(json.dumps(metrics, indent=1))
+    print_json(metrics)
 
 
 def reldiff_train(
@@ -163,7 +107,7 @@ def reldiff_train(
     metrics = mj.tasks.train_reldiff(
         source, out, estimator, test=test, baselines=baselines, encoding=encoding
     )
-    print(json.dumps(metrics, indent=1))
+    print_json(metrics)
 
 
 def reldiff_predict(
@@ -177,13 +121,4 @@ def reldiff_predict(
         explain: Print each triple's contribution instead.
         encoding: The file's encoding, if not UTF-8.
     """
-    _print_csv(mj.tasks.predict_reldiff(folder, source, explain=explain, encoding=encoding))
-
-
-def _print_csv(table: Any) -> None:
-    def as_text(cell: Any) -> Any:
-        """A leading apostrophe stops a spreadsheet from reading text as a formula."""
-        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if risky else cell
-
-    table.map(as_text).to_csv(sys.stdout, index=False, float_format="%.6g")
+    print_csv(mj.tasks.predict_reldiff(folder, source, explain=explain, encoding=encoding))

@@ -1,0 +1,132 @@
+"""The one reader of tables. Every cell stays text until its column is known to hold numbers."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from methods_jax._checks import check_choice
+from methods_jax.data._files import read_text
+
+MAX_CELLS = 2**27
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
+
+_SEPARATORS = "\t;,| "
+_OPENING = 2**16  # The characters that the separator is judged on.
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+
+
+def read_cells(
+    path: str | Path, fits: Callable[[list[str]], bool], sep: str | None, encoding: str | None
+) -> pd.DataFrame:
+    """Stripped cells, indexed by line number, without blank rows. `attrs["sep"]` separated them.
+
+    Without `sep`, the separator is the one with which the most opening rows satisfy `fits`.
+    """
+    text = unicodedata.normalize("NFC", read_text(path, encoding))
+    sep = "\t" if sep == r"\t" else sep
+    if sep is None:
+        sep = _separator(text[:_OPENING], fits, path)
+    elif len(sep.encode()) != 1 or sep in '"\n':
+        raise ValueError(f"sep={sep!r} is not valid. Pass one ASCII character, such as ';'.")
+    cells = _parse(text, sep, path)
+    cells.attrs["sep"] = sep
+    return cells
+
+
+def opening_rows(cells: pd.DataFrame, count: int) -> dict[int, list[str]]:
+    """The first rows by line number, less any empty cells at their ends."""
+    rows = dict(zip(cells.index[:count], cells[:count].to_numpy().tolist(), strict=True))
+    for row in rows.values():
+        while not row[-1]:
+            row.pop()
+    return rows
+
+
+def _parse(text: str, sep: str, path: str | Path) -> pd.DataFrame:
+    # One stray quote would swallow the lines after it, so then quotes count as plain characters.
+    start, end = rf"(?<![^\n{re.escape(sep)}]) *", rf" *(?![^\n{re.escape(sep)}])"
+    bare = re.sub(rf'{start}"(?:[^"]++|"")*+"{end}', "", text) if '"' in text else text
+    quoted = bare != text and not re.search(f'{start}"', bare)
+    lines = (bare if quoted else text).split("\n")
+    width = 1 + max(line.count(sep) for line in lines)
+    if width * len(lines) > MAX_CELLS:
+        raise ValueError(
+            f"{path} has {len(lines):,} rows of up to {width:,} cells, and the limit is "
+            f"{MAX_CELLS:,} cells. Remove the columns or rows that are not needed."
+        )
+    cells = pd.read_csv(
+        io.StringIO(sep.join(["x"] * width) + "\n" + text),  # The header sets the width.
+        sep=sep,
+        dtype=object,
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=sep != " ",
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    ).to_numpy()
+    heights = np.ones(len(cells), int)
+    if len(lines) <= text.count("\n"):  # Some cells span lines.
+        heights += np.frompyfunc(str.count, 2, 1)(cells, "\n").sum(1).astype(int)
+    cells = np.frompyfunc(str.strip, 1, 1)(cells)
+    table = pd.DataFrame(
+        cells, pd.Index(np.cumsum(heights) - heights + 1, name="line"), dtype=object
+    )
+    return table[(cells != "").any(axis=1)]
+
+
+def _separator(opening: str, fits: Callable[[list[str]], bool], path: str | Path) -> str:
+    """Tabs win a tie, and spaces count only if nothing else does."""
+    counts = {
+        sep: sum(map(fits, opening_rows(_parse(opening, sep, path), 200).values()))
+        for sep in _SEPARATORS
+        if sep in opening or sep == "\t"
+    }
+    best = [sep for sep, count in counts.items() if count == max(counts.values())]
+    if counts[best[0]] and best[0] != "\t" and len(set(best) - {" "}) > 1:
+        raise ValueError(f"{path} could be separated by any of {best}. Choose one with --sep.")
+    return best[0]
+
+
+def as_numbers(column: pd.Series, path: str | Path, decimal: str | None) -> pd.Series:
+    """A column of `read_cells` as floats, with NaN for every cell that is not a plain number."""
+    check_choice("decimal", decimal, (None, ".", ","))
+    text = column.str.replace("−", "-")
+    digits = text[text.str.fullmatch(r"[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?")]
+    marked = {mark: digits[digits.str.contains(mark, regex=False)] for mark in ".,"}
+    if decimal is None:
+        decimal = "," if len(marked[","]) else "."
+        could_group = decimal == "," or column.attrs.get("sep") == ";"
+        unclear = could_group and marked[decimal].str.fullmatch(_grouped(decimal)).all()
+        if len(marked[decimal]) and (unclear or all(map(len, marked.values()))):
+            line, cell = next(iter(marked[decimal].items()))
+            raise ValueError(
+                f"{path}, line {line}: in {cell!r}, {decimal!r} could mark decimals or thousands. "
+                "Name the decimal mark with --decimal."
+            )
+    other = ",."[decimal == ","]
+    grouped = text.str.fullmatch(rf"{_grouped(other)}({re.escape(decimal)}\d*)?")
+    text = text.mask(grouped, text.str.replace(other, "")).mask(
+        lambda x: x.str.count(f"[{other}]") > 0, ""
+    )
+    text = text.str.replace(decimal, ".")
+    values = text.where(text.str.fullmatch(_NUMBER), "nan").astype(float)
+    return values.where(np.isfinite(values))
+
+
+def _grouped(mark: str) -> str:
+    return rf"[+-]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+"
+
+
+def check_spellings(names: list[str], path: str | Path) -> None:
+    """Classes that differ only in letter case are probably one class."""
+    spellings: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
+            raise ValueError(
+                f"{path} has the labels {other!r} and {name!r}. Spell a class one way."
+            )

@@ -1,0 +1,70 @@
+"""Figures of what a network sees and predicts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jraph
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from methods_jax import graph
+from methods_jax.plots._training import axes_or_new
+
+_MAX_LABELLED_CLASSES = 20
+
+
+def confusion_matrix(
+    labels: Any, predictions: Any, classes: Sequence[str], *, ax: Axes | None = None
+) -> Axes:
+    """How often each true class, in rows, was taken for each class. Both are class numbers."""
+    ax, counts = axes_or_new(ax), np.zeros((len(classes),) * 2, int)
+    np.add.at(counts, (np.asarray(labels), np.asarray(predictions)), 1)
+    ax.imshow(counts, cmap="Blues")
+    ax.set(xlabel="predicted", ylabel="true")
+    if len(classes) <= _MAX_LABELLED_CLASSES:
+        ax.set_xticks(range(len(classes)), classes, rotation=45, ha="right", parse_math=False)
+        ax.set_yticks(range(len(classes)), classes, parse_math=False)
+        for row, column in np.argwhere(counts):
+            count = counts[row, column]
+            colour = "white" if count > counts.max() / 2 else "black"
+            ax.text(column, row, count, ha="center", va="center", color=colour, size="small")
+    return ax
+
+
+def feature_maps(maps: Sequence[Any], channels: int = 8, *, ax: Axes | None = None) -> Axes:
+    """The most varied channels of the first image's maps from `ConvMLP.features`, a row each."""
+    ax = axes_or_new(ax)
+    for row, stage in enumerate(maps):
+        planes = np.asarray(stage[0], np.float32).transpose(2, 0, 1)
+        for column, i in enumerate(np.argsort(-planes.std((1, 2)))[:channels]):
+            ax.imshow(planes[i], extent=(column, column + 0.94, row + 0.94, row), cmap="magma")
+    sizes = ["×".join(map(str, stage.shape[1:])) for stage in maps]
+    ax.set(xlim=(0, channels), ylim=(len(maps), 0), xticks=[], frame_on=False)
+    ax.set_yticks(np.arange(len(maps)) + 0.47, sizes)
+    return ax
+
+
+def draw_graph(
+    g: jraph.GraphsTuple,
+    nodes: Any = None,
+    edges: Any = None,
+    *,
+    positions: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One graph, coloured by a value per node, with the width of each edge set by a value too.
+
+    An edge is drawn on the half nearer its receiver. Eigenvectors give the default `positions`.
+    """
+    ax = axes_or_new(ax)
+    if positions is None:
+        positions = graph.add_laplacian_encoding(g, 2).nodes["pos_enc"]
+    xy = np.asarray(positions)
+    halves = np.stack([xy[g.receivers], (xy[g.receivers] + xy[g.senders]) / 2], axis=1)
+    widths = 0.5 if edges is None else 4 * np.asarray(edges) / np.max(edges, initial=1e-30)
+    ax.add_collection(LineCollection(list(halves), linewidths=widths, colors="grey", zorder=0))
+    colours: dict[str, Any] = {} if nodes is None else {"c": nodes, "cmap": "coolwarm"}
+    ax.scatter(*xy.T, s=80, edgecolors="black", **colours)
+    ax.set_axis_off()
+    return ax
