@@ -36,14 +36,14 @@ def max_pool(x: Maps) -> Maps:
     return _on_cpu(_fast_max_pool, plain_max_pool, x)
 
 
-def plain_conv(x: Maps, kernel: Array, stride: int) -> Maps:
+def plain_conv(x: Maps, kernel: Array, stride: int, layout: str = "HWIO") -> Maps:
     return lax.conv_general_dilated(
         x,
         kernel,
         (stride, stride),
         ((1, 1), (1, 1)),  # "SAME" would pad only one side at stride 2.
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        feature_group_count=x.shape[-1] // kernel.shape[2],
+        dimension_numbers=("NHWC", layout, "NHWC"),
+        feature_group_count=x.shape[-1] // kernel.shape[layout.index("I")],
     )
 
 
@@ -130,7 +130,8 @@ def _large_conv_jvp(stride: int, primals: Any, tangents: Any) -> tuple[Array, Ar
     (x, kernel), (dx, dkernel) = primals, tangents
     terms = []
     if not isinstance(dx, jax.custom_derivatives.SymbolicZero):
-        terms.append(plain_conv(dx, kernel, stride))
+        # Transposed, this layout becomes the only one that XLA runs fast inside a loop.
+        terms.append(plain_conv(dx, kernel.swapaxes(2, 3), stride, "HWOI"))
     if not isinstance(dkernel, jax.custom_derivatives.SymbolicZero):
         product = _conv_by_rows if stride == 1 else partial(_conv_by_patches, stride=stride)
         one_pass = jax.checkpoint(lambda x: product(x, dkernel))
