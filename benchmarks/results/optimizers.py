@@ -10,15 +10,36 @@ import numpy as np
 import optax
 from flax import nnx
 
-from benchmarks.results.graphs import load_zinc
-from benchmarks.results.images import load_fashion_mnist
+import methods_jax as mj
 from methods_jax import graph, layers, optim, plots, tasks, training, vision
+from methods_jax.data._molecules import MoleculeFeatures
+
+
+def _fashion_mnist(data: Path, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first training images at half size, in [−1, 1]."""
+    images, labels = mj.data.read_images(data / "fashion-mnist").splits["train"]
+    pixels = images[:count] / np.float32(127.5) - 1
+    return pixels.reshape(-1, 14, 2, 14, 2, 1).mean((2, 4)), labels[:count]
+
+
+def _zinc(data: Path) -> list[list]:
+    """The training and validation graphs, with the paper's features."""
+    tables = [mj.data.read_molecules(data / f"zinc12k/{s}.csv", "target") for s in ("train", "val")]
+    parsed = [mj.data.parse_molecules(table.smiles, "paper") for table in tables]
+    features = MoleculeFeatures.fit(parsed[0], "paper")
+    return [
+        [
+            g._replace(globals=np.float32([[y]]))
+            for g, y in zip(features.encode(p), t.target, strict=True)
+        ]
+        for p, t in zip(parsed, tables, strict=True)
+    ]
 
 
 def decay_map(data: Path, out: Path) -> dict:
     """An MLP on 2,000 Fashion-MNIST images at half size, for 2 × 7 × 8 settings."""
-    images, labels = load_fashion_mnist(data / "fashion-mnist", "train")
-    pixels = images[:7000].reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(-1, 196)
+    images, labels = _fashion_mnist(data, 7000)
+    pixels = images.reshape(-1, 196)
 
     def build(rngs):
         """Normalised, as the paper's ResNet is."""
@@ -48,10 +69,9 @@ def decay_map(data: Path, out: Path) -> dict:
 
 def precision(data: Path) -> dict:
     """Validation scores of two small networks, for each way to store weights and moments."""
-    images, labels = load_fashion_mnist(data / "fashion-mnist", "train")
-    images = images[:12_000].reshape(-1, 14, 2, 14, 2, 1).mean((2, 4))
+    images, labels = _fashion_mnist(data, 12_000)
     held_out = images[8000:], labels[8000:12_000]
-    train, validation, _ = load_zinc(data / "zinc12k")
+    train, validation = _zinc(data)
 
     def image_batches(rng):
         return [(images[i], labels[i]) for i in rng.integers(8000, size=(600, 32))]
@@ -72,7 +92,7 @@ def precision(data: Path) -> dict:
         ),
         "graph_mae": (
             lambda rngs: graph.GraphTransformer(
-                node_types=28, edge_types=4, width=32, depth=3, num_heads=4, rngs=rngs
+                node_types=32, edge_types=4, width=32, depth=3, num_heads=4, rngs=rngs
             ),
             lambda model, b, key: abs(model(b) - b.targets)[:, 0].mean(where=b.graph_mask),
             graph_batches,

@@ -34,7 +34,7 @@ def train(
         size: The side that photos are resized to. By default 64 for small, and otherwise 224.
         init: Start from the --out of another run, or from a .pth or .safetensors file.
         freeze: With --init, the number of early stages that stay as they are.
-        augment: Light is shifts and mirroring. Use shift for digits and letters.
+        augment: Light is shifts, mirroring and erasing. Use shift for digits and letters.
         batch_size: By default 16 to 64, with the number of images.
         learning_rate: By default 3e-3 for small, and otherwise 5e-4.
         ema: The decay of a moving average of the weights, such as 0.999.

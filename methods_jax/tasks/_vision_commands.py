@@ -138,4 +138,6 @@ def _hold_out(given: dict[str, Labelled], seed: int) -> dict[str, Any]:
 def _augmentation(name: str, side: int) -> vision.Augmentation:
     if name == "paper":
         return vision.Augmentation.paper()
-    return vision.Augmentation(shift=0 if name == "none" else side // 10, flip=name == "light")
+    if name == "light":
+        return vision.Augmentation(shift=side // 10, flip=True, erase=0.25)
+    return vision.Augmentation(shift=side // 10 if name == "shift" else 0)
