@@ -1,5 +1,8 @@
 """methods_jax's side of every benchmark, through its public functions and default settings."""
 
+import queue
+import threading
+
 import jax
 import numpy as np
 import optax
@@ -8,6 +11,7 @@ from flax import nnx
 import methods_jax as mj
 from benchmarks import inputs
 from benchmarks.jax_steps import optimizer_steps, over_runs
+from methods_jax.tasks._networks import STEPS_PER_CALL
 
 
 def mountain_car(tiles, runs, steps, trace):
@@ -40,7 +44,28 @@ def adamw(tree, steps, moments="float32"):
 
 def _train(model, loss, batches):
     step, state = mj.training.make_step(model, mj.optim.adamw(1e-4), loss, jax.random.key(0))
-    return _repeat(step, state, batches)
+    start, done = queue.SimpleQueue(), queue.SimpleQueue()
+
+    def pause(state):
+        done.put(None)
+        return start.get()
+
+    def fit():
+        """The public loop, as `tasks.fit_graphs` and `fit_images` call it, an epoch at a time."""
+        options = {"evaluate": pause, "steps_per_call": STEPS_PER_CALL, "progress": False}
+        try:
+            start.get()
+            mj.training.fit(step, state, lambda _: batches(), epochs=10**6, **options)
+        except Exception as error:
+            done.put(error)
+
+    def run():
+        start.put({})
+        if error := done.get():
+            raise error
+
+    threading.Thread(target=fit, daemon=True).start()
+    return run
 
 
 def _repeat(step, state, batches):

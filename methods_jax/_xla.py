@@ -1,6 +1,7 @@
 """Hints to XLA's CPU compiler."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,3 +17,21 @@ def call_apart(function: Callable[..., Any], *args: Any, **attributes: str) -> A
     return jax.tree.unflatten(
         tree, [set_xla_metadata(first, inlineable="false", **attributes), *rest]
     )
+
+
+def recomputed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.checkpoint(function)`, in a form that saves memory on a CPU too. Reverse mode only.
+
+    XLA's CPU scheduler otherwise repeats the work long before the backward pass needs it.
+    """
+
+    def pull_back(args: Any, cotangent: Any) -> Any:
+        return jax.vjp(jax.checkpoint(function), *args)[1](cotangent)
+
+    def backward(args: Any, cotangent: Any) -> Any:
+        apart = partial(call_apart, pull_back)
+        return jax.lax.platform_dependent(args, cotangent, cpu=apart, default=pull_back)
+
+    wrapped = jax.custom_vjp(function)
+    wrapped.defvjp(lambda *args: (function(*args), args), backward)
+    return wrapped

@@ -36,6 +36,8 @@ class Network(ModalModule):
         given = ", ".join(f"{name}={value!r}" for name, value in self._config if value)
         return f"<{type(self).__name__} of {size:,} parameters: {given}>"
 
+    __str__ = __repr__
+
 
 def freeze_config(dtype: Any, **arguments: Any) -> tuple[tuple[str, Any], ...]:
     """A module's static attributes must be hashable."""

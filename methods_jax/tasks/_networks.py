@@ -12,6 +12,8 @@ from flax import nnx
 from methods_jax import optim, training
 from methods_jax._checks import check_count
 
+STEPS_PER_CALL = 10  # A call pays for fresh scratch memory, a tenth to a third of one step.
+
 
 def default_optimizer(
     learning_rate: float,
@@ -35,6 +37,7 @@ def fit_network(
     epochs: int,
     seed: int,
     ema: float = 0.0,
+    steps_per_call: int = STEPS_PER_CALL,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -58,6 +61,7 @@ def fit_network(
         epochs=epochs,
         evaluate=evaluate if score else None,
         settings={"epochs": epochs, "ema": ema, **(settings or {})},
+        steps_per_call=steps_per_call,
         **options,
     )
     load(state)

@@ -44,10 +44,12 @@ class Checkpoints:
             if (number := manager.latest_step()) is None:
                 return None
             try:
-                record = manager.restore(number, args.Composite(record=args.JsonRestore())).record
+                record = manager.restore(
+                    number, args=args.Composite(record=args.JsonRestore())
+                ).record
                 leaves, structure = jax.tree.flatten(like(record))
                 wanted = args.Composite(arrays=args.StandardRestore(_named(leaves)))
-                arrays = manager.restore(number, wanted).arrays
+                arrays = manager.restore(number, args=wanted).arrays
             except Exception as error:  # Orbax and TensorStore raise many kinds.
                 raise ValueError(
                     f"The checkpoint {self.folder / str(number)} is damaged ({_brief(error)}). "

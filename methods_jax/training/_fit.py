@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tqdm import tqdm
 
 from methods_jax._checks import check_choice, check_count
 from methods_jax.training._checkpoints import Checkpoints, checksum
-from methods_jax.training._devices import Devices, gather, mesh_of, place, split_rows
+from methods_jax.training._devices import Devices, gather, mesh_of, place
+from methods_jax.training._running import compile_steps
 from methods_jax.training._step import Step
 
 State = TypeVar("State")
@@ -71,6 +71,7 @@ def fit(
     checkpoint: str | Path | None = None,
     save_every: float = 60.0,
     settings: Mapping[str, Any] | None = None,
+    steps_per_call: int = 1,
     progress: bool = True,
 ) -> tuple[State, pd.DataFrame]:
     """Compile `step(state, batch) -> (state, metrics)` and run it over `batches(epoch)`.
@@ -86,6 +87,7 @@ def fit(
             to resume from. `batches(epoch)` must then give the same batches on every call.
         settings: JSON values that must not have changed on resuming, such as the learning rate.
             The first state and the first batch are always compared.
+        steps_per_call: Run this many steps in one compiled loop, which reuses its scratch memory.
 
     Returns:
         The state, and a history indexed by epoch: the steps and seconds so far, the mean of each
@@ -95,6 +97,7 @@ def fit(
         FloatingPointError: A step's metric is NaN or infinite.
     """
     check_count("epochs", epochs)
+    check_count("steps_per_call", steps_per_call)
     watched = minimize or maximize
     if (minimize and maximize) or (patience is not None and not watched):
         raise ValueError(
@@ -110,7 +113,8 @@ def fit(
         saves = Checkpoints(checkpoint, run, save_every)
         if found := saves.restore(lambda record: (state, state if record["best_epoch"] else None)):
             (state, best), done = found[0], _Progress(**found[1])
-    compiled, start = _compile(step, state, mesh), time.perf_counter() - done.seconds
+    compiled = compile_steps(step, state, mesh, steps_per_call)
+    start = time.perf_counter() - done.seconds
 
     def contents() -> tuple[Any, Any]:
         if _has_nan(state):
@@ -127,12 +131,12 @@ def fit(
     ):
         while not finished():
             remaining = itertools.islice(batches(len(done.history)), done.position, None)
-            for group in _groups(remaining, saves):
+            for group in _groups(remaining, steps_per_call, saves):
                 pending = []
-                for batch in group:
-                    state, metrics = compiled(state, place(batch, mesh, by_row=True))
-                    pending.append(metrics)
-                for metrics in jax.device_get(pending):
+                for call in group:
+                    state, fetchers = compiled(state, call)
+                    pending += fetchers
+                for metrics in (row for fetch in pending for row in fetch()):
                     means = done.add_step(metrics)
                     if callback:
                         callback(done.step, means)
@@ -160,27 +164,19 @@ def fit(
     return gather(state if best is None else best, mesh), pd.DataFrame(done.history, index)
 
 
-def _groups(batches: Iterator[Any], saves: Checkpoints | None) -> Iterator[Iterator[Any]]:
-    """The batches between two reads. Ctrl-C ends a group early, unless other processes go on."""
+def _groups(
+    batches: Iterator[Any], size: int, saves: Checkpoints | None
+) -> Iterator[Iterator[Any]]:
+    """The calls between two reads, as lists of `size` batches. Ctrl-C ends a group early."""
+    calls = iter(lambda: list(itertools.islice(batches, size)), [])
 
     def group(first: Any) -> Iterator[Any]:
-        for batch in itertools.chain([first], itertools.islice(batches, _READ_EVERY - 1)):
-            yield batch
-            if saves and saves.interrupted and jax.process_count() == 1:
+        for call in itertools.chain([first], itertools.islice(calls, (_READ_EVERY - 1) // size)):
+            yield call
+            if saves and saves.interrupted and jax.process_count() == 1:  # Others would go on.
                 return
 
-    return map(group, batches)
-
-
-def _compile(step: Step, state: Any, mesh: Mesh | None) -> Step:
-    if mesh is None:
-        return jax.jit(step, donate_argnums=0)
-    shardings = jax.tree.map(lambda x: x.sharding, state), NamedSharding(mesh, PartitionSpec())
-    return jax.jit(
-        lambda state, batch: step(state, split_rows(batch, mesh)),
-        donate_argnums=0,
-        out_shardings=shardings,
-    )
+    return map(group, calls)
 
 
 @jax.jit

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from methods_jax import layers
 from methods_jax._checks import check_count, check_range
+from methods_jax._xla import recomputed
 from methods_jax.vision import _kernels
 from methods_jax.vision._blocks import Conv, ConvMLPBlock, ConvUnits, linear
 from methods_jax.vision._kernels import Maps
@@ -33,6 +34,7 @@ class ConvMLP(layers.Network):
             max-pool. This is not in the paper.
         dtype: The precision of the arithmetic. Weights and statistics stay float32.
         remat: Compute each block again in the backward pass, in place of storing its activations.
+            It rules out forward-mode derivatives in training mode.
     """
 
     def __init__(
@@ -156,15 +158,14 @@ def _pool_for_inference(graphdef: Any, *state: nnx.State, images: Maps) -> Array
     return jax.lax.platform_dependent(images, cpu=in_cache, default=pool)
 
 
-def _recomputed(block: Any, *arrays: Any, **options: Any) -> Maps:
-    graphdef, params, rest = nnx.split(block, nnx.Param, ...)
+def _recomputed(block: Any, x: Maps, *key: Any, **options: Any) -> Maps:
+    graphdef, *state = nnx.split(block, nnx.BatchStat, ...)
 
-    @jax.checkpoint
-    def call(params: nnx.State, rest: nnx.State, *arrays: Any) -> tuple[Maps, nnx.State]:
-        copy = nnx.merge(graphdef, params, rest, copy=True)
-        return copy(*arrays, **options), nnx.state(copy, nnx.BatchStat)
+    def call(x: Maps, state: Any, key: Any) -> tuple[Maps, nnx.State]:
+        copy = nnx.merge(graphdef, *state, copy=True)
+        return copy(x, *key, **options), nnx.state(copy, nnx.BatchStat)
 
-    y, statistics = call(params, rest, *arrays)
+    y, statistics = recomputed(call)(x, state, key)
     nnx.update(block, statistics)
     return y
 

@@ -11,11 +11,11 @@ from methods_jax import optim
 MOMENTS = ["float32", "bfloat16", "int8"]
 
 
-def run(tx, params, gradient, steps, state=None):
+def run(tx, params, gradient, steps, state=None, keep_updates=True):
     def step(carry, t):
         params, state = carry
         updates, state = tx.update(gradient(params, t), state, params)
-        return (optax.apply_updates(params, updates), state), updates
+        return (optax.apply_updates(params, updates), state), updates if keep_updates else None
 
     return jax.lax.scan(
         step, (params, tx.init(params) if state is None else state), jnp.arange(steps)
@@ -49,7 +49,7 @@ def test_compensation_goes_last_in_a_chain():
 
 def test_an_8_bit_residual_keeps_tiny_steps():
     tx = optim.adamw(5e-6, weight_decay=0, moments="int8")
-    (theta, _), _ = run(tx, jnp.full(256, 1.5, jnp.bfloat16), ones, 20_000)
+    (theta, _), _ = run(tx, jnp.full(256, 1.5, jnp.bfloat16), ones, 20_000, keep_updates=False)
     np.testing.assert_allclose(np.float32(theta), 1.4, atol=2**-7)
 
 

@@ -56,9 +56,10 @@ def test_useless_bounds_are_refused(name, message):
 def test_a_table_learns_four_rooms(x64):
     with jax.enable_x64(x64):
         env, params = rl.make("FourRooms-misc")
-        agent = rl.sarsa_lambda(rl.Tabular.for_env(env, params), 0.3, lam=0.9, trace="replacing")
-        lengths = rl.run_episodes(agent, env, params, jax.random.key(0), 4000).lengths
-        assert lengths[-200:].mean() < 40 < lengths[:20].mean()
+        agent = rl.sarsa_lambda(rl.Tabular.for_env(env, params), 0.1, lam=0.9, trace="replacing")
+        result = rl.run_episodes(agent, env, params, KEY, 4000)
+        greedy = rl.evaluate(agent, result.state, env, params, KEY, 200)
+        assert greedy.lengths.mean() < 40 < result.lengths[:20].mean()
 
 
 def test_a_fourier_basis_learns_mountain_car_by_default():

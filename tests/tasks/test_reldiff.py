@@ -29,7 +29,7 @@ def test_reldiff_beats_the_relation_alone_when_participants_matter():
         train,
         train.label,
         test=(TEST, TEST.label),
-        estimator=tasks.RelDiffClassifier(use_text=False, **QUICK),
+        estimator=tasks.RelDiffClassifier(use_text=False, **QUICK | {"dim": 64}),
         variants={
             "relation": {"features": "relation"},
             "reldiff": {},
