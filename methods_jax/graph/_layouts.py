@@ -86,10 +86,10 @@ class Tiles(NamedTuple):
         return sums[..., :-1].reshape(len(q), -1), sums[..., -1], None
 
 
-def attend(layout: EdgeList | Tiles, num_shards: int, *inputs: Any, num_heads: int) -> Any:
+def attend(layout: Any, num_shards: int, *inputs: Any, num_heads: int) -> Any:
     """`layout.attend`, shard by shard, which shows XLA that no device needs another's rows."""
     if num_shards == 1:
-        return layout.attend(*inputs, num_heads=num_heads)
+        return layout.attend(*inputs, num_heads)
     size = len(inputs[0]) // num_shards
     local = layout._replace(senders=layout.senders % size, receivers=layout.receivers % size)
     shards = jax.tree.map(lambda x: x.reshape(num_shards, -1, *x.shape[1:]), (local, *inputs))

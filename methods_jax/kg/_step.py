@@ -120,7 +120,7 @@ def make_step(
     def step(state: EmbeddingState, triples: Int[Array, "batch 3"]) -> tuple[EmbeddingState, Any]:
         entities, squares, rest = state.entities, state.entity_squares, state.rest
         key, draw_key, loss_key = jax.random.split(rest.key, 3)
-        used, drawn = triples[:, ::2].T.ravel(), None
+        used, drawn = jnp.concatenate([triples[:, 0], triples[:, 2]]), None
         if negatives is not None:
             drawn = jax.random.randint(draw_key, (negatives,), 0, count, used.dtype)
         candidates = entities if drawn is None else entities[drawn]

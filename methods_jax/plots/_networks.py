@@ -65,6 +65,6 @@ def draw_graph(
     widths = 0.5 if edges is None else 4 * np.asarray(edges) / np.max(edges, initial=1e-30)
     ax.add_collection(LineCollection(list(halves), linewidths=widths, colors="grey", zorder=0))
     colours: dict[str, Any] = {} if nodes is None else {"c": nodes, "cmap": "coolwarm"}
-    ax.scatter(*xy.T, s=80, edgecolors="black", **colours)
+    ax.scatter(xy[:, 0], xy[:, 1], s=80, edgecolors="black", **colours)
     ax.set_axis_off()
     return ax

@@ -34,7 +34,8 @@ def observation_space(env: Any, params: Any) -> Any:
 
 def bounds(env: Any, params: Any, low: Any = None, high: Any = None) -> tuple[Any, Any]:
     """The given bounds on observations, or else the declared ones if they can be trusted."""
-    space = observation_space(env, params)
+    with jax.ensure_compile_time_eval():  # The caller may be under `jit`.
+        space = observation_space(env, params)
     if low is not None and high is not None:
         return tuple(np.broadcast_to(np.asarray(x, float), space.shape) for x in (low, high))  # type: ignore[return-value]
     declared = (0, space.n - 1) if isinstance(space, spaces.Discrete) else (space.low, space.high)

@@ -8,14 +8,12 @@ import jax.numpy as jnp
 from gymnax.environments.environment import Environment
 from jaxtyping import Array, Key
 
-from methods_jax.rl import _policies, _spaces
+from methods_jax.rl import _philox, _policies, _spaces
 from methods_jax.rl._agent import Agent
 from methods_jax.rl._features import Tabular
 from methods_jax.rl._stores import DenseStore, Store
 from methods_jax.rl._values import State, Transition
 
-# Counter-based like JAX's default, but without the inner loop that the default takes on a CPU.
-_GENERATOR = "philox4x32"
 _UNDECIDED = -1
 _SMALL_STATE = 64
 
@@ -35,7 +33,7 @@ class Carry(NamedTuple):
 
     state: State
     position: Position
-    key: Key[Array, ""]
+    key: Array  # Two words for Philox.
 
 
 class StepInfo(NamedTuple):
@@ -60,7 +58,7 @@ def start(
     """Reset the environment, with a new agent state or with the `state` given."""
     _check_pair(agent, env, params)
     init_key, reset_key, run_key = jax.random.split(key, 3)
-    run_key = jax.random.wrap_key_data(jax.random.bits(run_key, (2,), jnp.uint32), impl=_GENERATOR)
+    run_key = jax.random.bits(run_key, (2,), jnp.uint32)
     obs, env_state = env.reset(reset_key, params)
     agent.values.check(obs)
     *stepped, _, _, _, info = jax.eval_shape(env.step, run_key, env_state, jnp.int32(0), params)
@@ -89,7 +87,7 @@ def step(agent: Agent, env: Any, params: Any, carry: Carry) -> tuple[Carry, Step
 def draw_noise(env: Any, params: Any, carry: Carry, steps: Array) -> Noise:
     """All that is random in a step. Runs draw it for a block of steps at once."""
     env_key, reset_key, own_key = (
-        jax.random.fold_in(k, steps) for k in jax.random.split(carry.key, 3)
+        jax.random.fold_in(k, steps) for k in jax.random.split(_philox.as_key(carry.key), 3)
     )
     uniforms = (jax.random.key_data(own_key) >> 8).astype(jnp.float32) * 2.0**-24
     is_standard = (

@@ -25,15 +25,14 @@ def export(
             ids, to score every object; or any NNX module and its input.
     """
     module = {ImageModel: "network", Embeddings: "model"}.get(type(model))
-    network = getattr(model, module) if module else model
+    network: Any = getattr(model, module) if module else model
     if not isinstance(network, nnx.Module):
         raise TypeError(
             f"model is a {type(model).__name__}, which prepares its inputs in Python. Export its "
             "network: .networks[i] of a MoleculeModel, or .relations_ of a RelDiffClassifier."
         )
-    network = (vision.fold_batch_norm if isinstance(network, vision.ConvMLP) else nnx.clone)(
-        network
-    )
+    copy: Any = vision.fold_batch_norm if isinstance(network, vision.ConvMLP) else nnx.clone
+    network = copy(network)
     network.eval()
     graphdef, state = nnx.split(network)
     leaves, structure = jax.tree.flatten(example)

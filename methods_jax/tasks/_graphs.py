@@ -87,8 +87,9 @@ def fit_graphs(
 
     # Packing can add batches to an epoch; counting them keeps the rate above zero to the end.
     num_steps = epochs * _count_batches(train, batch_size)
-    watch = {"minimize": "validation_loss" if mixed else "mae"}
-    recipe = {"learning_rate": learning_rate, "weight_decay": weight_decay, "clip": clip}
+    watch: Any = {"minimize": "validation_loss" if mixed else "mae"}
+    watch = watch if weights is None else {"maximize": "accuracy"}
+    recipe: Any = {"learning_rate": learning_rate, "weight_decay": weight_decay, "clip": clip}
     return fit_network(
         model,
         tx or default_optimizer(num_steps=num_steps, **recipe),
@@ -98,7 +99,7 @@ def fit_graphs(
         epochs=epochs,
         seed=seed,
         settings=recipe | {"batch_size": batch_size, "flip_signs": flip, "data": checksum(targets)},
-        **((watch if weights is None else {"maximize": "accuracy"}) if validation else {}),
+        **(watch if validation else {}),
         **loop,
     )
 

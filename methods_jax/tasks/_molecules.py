@@ -146,7 +146,7 @@ def fit_molecules(
     names = [targets] if isinstance(targets, str) else list(targets)
     tables = [train] if validation is None else [train, validation]
     for table in tables:
-        for name in ("smiles", *(names or [None])):
+        for name in ("smiles", *(names or [""])):
             check_choice("A target or SMILES column", name, table.columns)
     fitted = [Target.fit(train[name], log_target) for name in names]
     parsed = [_parse_all(table.smiles, preset) for table in tables]

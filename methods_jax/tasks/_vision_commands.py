@@ -56,10 +56,10 @@ def train_images(
     if size is not None:
         check_count("size", size)
         shape = size, size
-    splits, classes = data.read_images(source, shape, start.network.in_channels if start else 3)
+    found, classes = data.read_images(source, shape, start.network.in_channels if start else 3)
     if len(classes) < 2:
         raise ValueError(f"{source} has only the class {classes}. Give at least two.")
-    images, splits = splits["train"][0], _hold_out(splits, seed)
+    images, splits = found["train"][0], _hold_out(found, seed)
     if isinstance(images, np.ndarray) and size is not None and images.shape[1:3] != shape:
         raise ValueError(f"size={size}, but arrays keep theirs, {images.shape[1:3]}. Leave it out.")
     shape, rngs = (images.shape[1], images.shape[2]), nnx.Rngs(seed)

@@ -48,7 +48,8 @@ class Checkpoints:
                     number, args=args.Composite(record=args.JsonRestore())
                 ).record
                 leaves, structure = jax.tree.flatten(like(record))
-                wanted = args.Composite(arrays=args.StandardRestore(_named(leaves)))
+                # Not strict, since a table has rows of zeros to suit its number of devices.
+                wanted = args.Composite(arrays=args.StandardRestore(_named(leaves), strict=False))
                 arrays = manager.restore(number, args=wanted).arrays
             except Exception as error:  # Orbax and TensorStore raise many kinds.
                 raise ValueError(
@@ -141,7 +142,7 @@ def checksum(tree: Any) -> float:
     for leaf in jax.tree.leaves(tree):
         is_key = jnp.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
         values = np.asarray(jax.random.key_data(leaf) % 997 if is_key else leaf).ravel()
-        sample = np.nan_to_num(abs(values[:: len(values) // 2**16 + 1].astype(complex)), posinf=0)
+        sample = np.nan_to_num(abs(values[: 2**22].astype(complex)), posinf=0)
         total += float(np.log1p(sample) @ np.cos(np.arange(len(sample))))
     return total
 

@@ -108,7 +108,8 @@ def fit(
     state = _copy(place(state, mesh, by_row=False))
     if checkpoint is not None:
         run = {"first state": checksum(gather(state, mesh)), **(settings or {})}
-        if mesh is None:  # A batch may be laid out for its number of devices.
+        if mesh is None:  # These may be padded for their number of devices.
+            run["state's size"] = sum(x.size for x in jax.tree.leaves(state))
             run["first batch"] = checksum(next(iter(batches(0)), None))
         saves = Checkpoints(checkpoint, run, save_every)
         if found := saves.restore(lambda record: (state, state if record["best_epoch"] else None)):

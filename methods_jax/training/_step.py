@@ -65,14 +65,15 @@ def make_step(
         )
         updates, opt_state = tx.update(grads, state.opt_state, state.params)
         params: Any = optax.apply_updates(state.params, updates)
-        average = _advance(*state.average, (params, buffers), ema) if ema else None
+        average = _advance(state.average, (params, buffers), ema) if ema else None
         return TrainState(params, buffers, opt_state, key, average), {"loss": value}
 
     average = (jnp.zeros((), jnp.int32), (params, buffers)) if ema else None
     return step, TrainState(params, buffers, tx.init(params), key, average)
 
 
-def _advance(count: Array, average: PyTree, latest: PyTree, ema: float) -> tuple[Array, PyTree]:
+def _advance(so_far: Any, latest: PyTree, ema: float) -> tuple[Array, PyTree]:
+    count, average = so_far
     rate = jnp.maximum(1 - ema, 9 / (10 + count))
 
     def move(old: Array, new: Array) -> Array:

@@ -90,7 +90,7 @@ def cutmix(
     """Paste a box from the image opposite in the batch, and blend the targets by its area."""
     check_range("alpha", alpha, 1e-6)
     area_key, place_key = jax.random.split(key)
-    full = np.array([images.shape[1:3]], np.float32)
+    full = jnp.array([images.shape[1:3]], np.float32)
     sides = full * jax.random.beta(area_key, alpha, alpha, (len(images), 1), jnp.float32) ** 0.5
     corners = full * jax.random.uniform(place_key, sides.shape, jnp.float32) - sides / 2
     inside = _inside(images, corners, sides)
@@ -106,7 +106,7 @@ def _boxes(
     key: Array, images: Images, area: tuple[float, float], aspect: float
 ) -> tuple[Array, Array]:
     """The corner and sides of a box in each image. A side too long to fit is cut short."""
-    full = np.array([images.shape[1:3]], np.float32)
+    full = jnp.array([images.shape[1:3]], np.float32)
     draws = jax.random.uniform(key, (len(images), 4), jnp.float32)
     side = jnp.sqrt(full.prod() * (area[0] + (area[1] - area[0]) * draws[:, :1]))
     stretch = jnp.exp(math.log(aspect) * (draws[:, 1:2] - 0.5))

@@ -6,6 +6,7 @@ import pytest
 from gymnax.wrappers.purerl import GymnaxWrapper
 
 from methods_jax import rl
+from methods_jax.rl import _philox
 from methods_jax.rl._blocks import Blocks
 
 KEY = jax.random.key(0)
@@ -222,3 +223,15 @@ def test_a_large_table_with_many_actions_runs_in_groups():
     carry = rl.start(agent, env, params, keys[2])
     carry, _ = jax.lax.scan(lambda c, _: rl.step(agent, env, params, c), carry, length=100)
     assert relative_error(result.state.weights[2], carry.state.weights) < 1e-5
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint32", "uint64"])
+def test_our_philox_gives_the_numbers_of_jaxs(dtype):
+    def draws(key):
+        keys = jax.random.split(jax.random.fold_in(key, 2**31 + 5), (2, 3)).ravel()
+        return jax.vmap(lambda key: jax.random.bits(key, (4, 5), dtype))(keys)
+
+    words = np.array([0xDEADBEEF, 7], np.uint32)
+    with jax.enable_x64(dtype == "uint64"):
+        theirs = draws(jax.random.wrap_key_data(words, impl="philox4x32"))
+        np.testing.assert_array_equal(jax.jit(draws)(_philox.as_key(words)), theirs)
