@@ -31,7 +31,7 @@ class Contender:
     label: str
     target: str
     options: dict = dataclasses.field(default_factory=dict)
-    role: str = "peer"  # Or "ours"; or "context", which is shown but does not set the ratio.
+    role: str = "peer"  # Or "ours"; or "floor" or "context", which do not set the ratio.
     tuned_malloc: bool = False
     share: float = 1  # Of the row's work that one call does, for a contender too slow to do it all.
 
@@ -45,6 +45,7 @@ class Row:
     options: dict
     contenders: list[Contender]
     tolerance: float = 1e-3
+    floor: str = ""  # Stated, where no contender measures one.
 
 
 def measure(row: Row, rounds: int, *, torch_compile: bool) -> dict:
@@ -71,7 +72,8 @@ def measure(row: Row, rounds: int, *, torch_compile: bool) -> dict:
         median = statistics.median(entry["times"])
         entry["seconds_per_unit"] = median / (row.units * entry["share"])
         entry["compile_seconds"] = max(entry.pop("first_call") - median, 0)
-    return {"title": row.title, "target": row.target, "contenders": entries, "missing": missing}
+    stated = {"title": row.title, "target": row.target, "floor": row.floor}
+    return stated | {"contenders": entries, "missing": missing}
 
 
 def _check_agreement(row: Row, entries: list[dict]) -> None:

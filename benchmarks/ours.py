@@ -121,12 +121,16 @@ def graph_epoch(task, steps):
     return _train(model, loss, lambda: mj.graph.batches(graphs, batch_size, shuffle=0)), checksum
 
 
-def convmlp_weights():
-    return mj.vision.to_torch(mj.vision.convmlp_s(rngs=nnx.Rngs(0)))
+def _convmlp(preset, **options):
+    return getattr(mj.vision, f"convmlp_{preset}")(rngs=nnx.Rngs(0), **options)
 
 
-def convmlp(train, batch, side, repeats):
-    model, data = mj.vision.convmlp_s(rngs=nnx.Rngs(0)), inputs.images(batch, side)
+def convmlp_weights(preset):
+    return mj.vision.to_torch(_convmlp(preset))
+
+
+def convmlp(train, batch, side, repeats, preset, dtype):
+    model, data = _convmlp(preset, dtype=dtype), inputs.images(batch, side)
     graphdef, state = nnx.split(model)
     state = nnx.as_pure(state)
     apply = jax.jit(lambda state, x: nnx.merge(graphdef, state)(x, train=False))

@@ -18,8 +18,8 @@ def machine() -> str:
 
 def table(record: dict) -> str:
     lines = [
-        "| Work | Ours | Fastest peer | Ratio | Target | Compile, s | Peak MB | Also timed |",
-        "|---|---|---|---|---|---|---|---|",
+        "| Work | Ours | Fastest peer | Ratio | Target | Floor | Compile, s | Peak MB | Also timed |",
+        "|---|---|---|---|---|---|---|---|---|",
         *map(_line, record["rows"].values()),
     ]
     return "\n".join([*lines, "", f"{record['machine']}.", ""])
@@ -32,6 +32,7 @@ def _line(row: dict) -> str:
     )
     others = [_describe(entry) for entry in entries if entry["role"] == "context"]
     others += sorted({f"{package} is not installed" for package in row["missing"].values()})
+    floors = [_describe(entry) for entry in entries if entry["role"] == "floor"]
     pair = [ours, peer] if peer else [ours]
     cells = [
         row["title"],
@@ -39,6 +40,7 @@ def _line(row: dict) -> str:
         _describe(peer) if peer else "",
         f"**{peer['seconds_per_unit'] / ours['seconds_per_unit']:.2f}×**" if peer else "",
         f"{row['target']:g}×" if row["target"] else "",
+        "; ".join(floors) or row["floor"],
         " / ".join(f"{entry['compile_seconds']:.1f}" for entry in pair),
         " / ".join(f"{entry['peak_megabytes']:.0f}" for entry in pair),
         "; ".join(others),

@@ -2,6 +2,9 @@
 
 from benchmarks.harness import Contender, Row
 
+GIGAFLOPS = 355  # Of XLA's large float32 matrix products, on the machine in docs/performance.md.
+GIGA_MACS = {"s": 2.4, "m": 3.9, "l": 9.9}  # Of one 224² image.
+
 
 def ours(target: str, **options) -> Contender:
     return Contender("methods_jax", f"ours:{target}", options, role="ours")
@@ -62,11 +65,27 @@ def graph(name: str, title: str, target: float, steps: int) -> Row:
     )
 
 
-def convmlp(mode: str, batch: int, side: int, target: float, repeats: int = 1) -> Row:
+def convmlp(
+    mode: str,
+    batch: int,
+    side: int,
+    target: float | None,
+    repeats: int = 1,
+    preset: str = "s",
+    dtype: str = "float32",
+) -> Row:
     contenders = [ours("convmlp"), *pytorch("torch_convmlp:convmlp")]
     options = {"train": mode == "train", "batch": batch, "side": side, "repeats": repeats}
-    title = f"ConvMLP-S {'train step' if mode == 'train' else mode}, {batch} × {side}²"
-    return Row(f"convmlp-{mode}-{batch}x{side}", title, target, repeats, options, contenders)
+    options |= {"preset": preset, "dtype": dtype}
+    work = f"{'train step' if mode == 'train' else mode}, {batch} × {side}²"
+    title = f"ConvMLP-{preset.upper()} {work}" + ", bfloat16" * (dtype == "bfloat16")
+    name, tolerance = f"convmlp-{mode}-{preset}-{dtype}-{batch}x{side}", 1e-3
+    if dtype == "bfloat16":  # Its eight bits are rounded at other places under autocast.
+        tolerance, floor = 0.05, ""
+    else:
+        multiply_adds = GIGA_MACS[preset] * batch * (side / 224) ** 2
+        floor = f"{2e3 * multiply_adds * (3 if mode == 'train' else 1) / GIGAFLOPS:.0f} ms"
+    return Row(name, title, target, repeats, options, contenders, tolerance, floor)
 
 
 def embedding(model: str) -> Row:
@@ -88,7 +107,7 @@ def embedding(model: str) -> Row:
 
 def adamw(name: str, title: str, steps: int) -> list[Row]:
     options, optax = {"tree": name, "steps": steps}, peer("optax", "optax_adamw:adamw")
-    fused = context("PyTorch fused", "peers.torch_adamw:adamw")
+    fused = Contender("PyTorch fused", "peers.torch_adamw:adamw", {}, "floor", tuned_malloc=True)
     rows = [
         Row(
             f"adamw-{name}",
@@ -115,6 +134,19 @@ def adamw(name: str, title: str, steps: int) -> list[Row]:
     return rows
 
 
+def pipeline(job: str, title: str, sizes: list[int], other: str, role: str = "floor") -> list[Row]:
+    contenders = [
+        Contender(label, "pipelines:contender", {"job": job, "index": i}, role)
+        for i, (label, role) in enumerate([("methods_jax", "ours"), (other, role)])
+    ]
+    return [
+        Row(
+            f"pipeline-{job}-{size}", title.format(f"{size:,}"), None, 1, {"size": size}, contenders
+        )
+        for size in sizes
+    ]
+
+
 ROWS = [
     *(
         mountain_car(*case, trace)
@@ -138,6 +170,9 @@ ROWS = [
     graph("cluster", "32 CLUSTER graphs", 2, 6),
     convmlp("inference", 16, 224, 1.2),
     convmlp("inference", 1, 224, 1.2, 10),
+    convmlp("inference", 16, 224, None, dtype="bfloat16"),
+    convmlp("inference", 4, 160, None, preset="m"),
+    convmlp("inference", 4, 160, None, preset="l"),
     convmlp("train", 16, 224, 1, 4),
     convmlp("train", 128, 32, 1, 10),
     Row(
@@ -164,4 +199,22 @@ ROWS = [
     ),
     *adamw("large", "52 M parameters", 5),
     *adamw("small", "600 small arrays", 20),
+    *pipeline("importing", "Importing `optim`", [1], "optax", "peer"),
+    *pipeline("help_text", "`methods-jax --help`", [1], "importing tyro"),
+    *pipeline("triples", "Reading {} triples", [1000, 3_000_000], "pandas, unchecked"),
+    *pipeline("table", "Reading a table of {} molecules", [1000, 100_000], "pandas, unchecked"),
+    *pipeline("documents", "Reading {} documents", [200, 20_000], "pandas, unchecked"),
+    *pipeline("featurisation", "Features of {} SMILES", [10, 1000], "RDKit's parsing"),
+    *pipeline("laplacian", "Laplacian encoding, {} nodes", [30, 10_000], "networkx", "peer"),
+    *pipeline("batching", "Batching {} molecules", [200, 10_000], "jraph", "peer"),
+    *pipeline("decoding", "Decoding 128 JPEGs to {}²", [64, 224], "Pillow", "peer"),
+    *pipeline("augmentation", "The paper's augmentation, 32 × {}²", [32, 224], "Pillow", "peer"),
+    *pipeline("molecule_prediction", "Predicting {} new SMILES", [1, 2000], "the network"),
+    *pipeline("image_prediction", "Predicting {} × 32² images", [1, 512], "the network"),
+    *pipeline("inside_nnx_jit", "ConvMLP under `nnx.jit`, {} × 32²", [1, 128], "`jax.jit`"),
+    *pipeline("saving", "Saving and loading ConvMLP-S", [1], "safetensors"),
+    *pipeline("sweep", "`rl.sweep`, {} runs of 5,000 steps", [8, 2048], "`vmap` of `run_steps`"),
+    *pipeline("clearing", "1,000 steps × {} runs, clearing traces", [1, 64], "`env.step`"),
+    *pipeline("fourier", "1,000 steps × {} runs, Fourier basis", [1, 64], "`env.step`"),
+    *pipeline("network", "1,000 steps × {} runs, stream Sarsa(λ)", [1, 8], "`env.step`"),
 ]

@@ -16,9 +16,15 @@ def test_the_ratio_is_against_the_fastest_peer():
         ("b", "peer", 3e-3),
         ("c", "context", 1e-6),
     ]
-    row = {"title": "t", "target": 2, "contenders": [entry(*c) for c in contenders], "missing": {}}
+    row = {
+        "title": "t",
+        "target": 2,
+        "floor": "1 ms",
+        "contenders": [entry(*c) for c in contenders],
+        "missing": {},
+    }
     table = report.table({"machine": "m", "rows": {"t": row}})
-    assert "| t | 2 ms | b: 3 ms | **1.50×** | 2× | 1.0 / 1.0 | 2 / 2 | c: 1 µs |" in table
+    assert "| t | 2 ms | b: 3 ms | **1.50×** | 2× | 1 ms | 1.0 / 1.0 | 2 / 2 | c: 1 µs |" in table
 
 
 @pytest.mark.parametrize("case", ["graph_edges", "graph_nodes", "convmlp"])

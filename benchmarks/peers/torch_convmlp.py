@@ -62,8 +62,8 @@ def forward(w, images, train, drop_path=0.0):
     return linear("head", layer_norm("norm", x.permute(0, 2, 3, 1)).mean((1, 2)))
 
 
-def convmlp(train, batch, side, repeats, compile=False):
-    w = as_tensors(inputs.elsewhere("ours:convmlp_weights"))
+def convmlp(train, batch, side, repeats, preset, dtype, compile=False):
+    w = as_tensors(inputs.elsewhere("ours:convmlp_weights", preset=preset))
     images, labels = map(torch.from_numpy, inputs.images(batch, side))
     with torch.no_grad():
         checksum = forward(w, images, False)[:, :10].std(correction=0)
@@ -72,7 +72,7 @@ def convmlp(train, batch, side, repeats, compile=False):
 
     def run():
         for _ in range(repeats):
-            with torch.set_grad_enabled(train):
+            with torch.set_grad_enabled(train), torch.autocast("cpu", enabled=dtype == "bfloat16"):
                 logits = apply(w, images, train, 0.1)
             if train:
                 optimizer.zero_grad()

@@ -25,6 +25,7 @@ def batches(
     shuffle: int | np.random.Generator | None = None,
     layout: Literal["auto", "edges", "dense"] = "auto",
     num_shards: int = 1,
+    coarse: bool = False,
 ) -> Iterator[Batch]:
     """Pack single graphs into batches that all have one shape, so that a step compiles once.
 
@@ -38,6 +39,7 @@ def batches(
         num_shards: Pad this many equal parts separately, so that each of as many devices gets
             whole graphs. A batch holds the same graphs as without it. A rare batch with one
             overfull part takes a second shape.
+        coarse: Pad more, to shapes that other sets of graphs will share. It suits serving.
     """
     check_count("num_shards", num_shards)
     check_count("batch_size", batch_size)
@@ -55,9 +57,9 @@ def batches(
     )
     dense = wanted and graphs[0].edges is None and not any(map(_has_parallel_edges, graphs))
 
-    slots = min(batch_size, _round_up(len(graphs)))
+    slots = min(batch_size, _round_up(len(graphs), coarse))
     sizes = np.stack([n_node, n_tile if dense else n_edge], axis=1)
-    budget = _budget(sizes, slots, dense, deviations=0.5)
+    budget = _budget(sizes, slots, dense, deviations=0.5, coarse=coarse)
     order = np.arange(len(graphs))
     if shuffle is not None:
         order = np.random.default_rng(shuffle).permutation(order)
@@ -99,21 +101,25 @@ def _has_parallel_edges(g: jraph.GraphsTuple) -> bool:
     return bool((pairs[1:] == pairs[:-1]).any())
 
 
-def _round_up(size: float) -> int:
-    """Round to six significant bits, so that similar data sets share their compiled shapes."""
-    unit = 2 ** max(math.ceil(size).bit_length() - 6, 0)
+def _round_up(size: float, coarse: bool = False) -> int:
+    """Round to a few significant bits, so that similar data sets share their compiled shapes."""
+    bits = 6 if not coarse else 1 if size < 1024 else 3
+    unit = 2 ** max(math.ceil(size).bit_length() - bits, 0)
     return max(math.ceil(size / unit), 1) * unit
 
 
-def _budget(sizes: np.ndarray, slots: int, dense: bool, deviations: float) -> list[int]:
+def _budget(
+    sizes: np.ndarray, slots: int, dense: bool, deviations: float, coarse: bool = False
+) -> list[int]:
     """Room for a typical batch and some standard deviations more, and for the largest graph."""
     typical = slots * sizes.mean(0) + deviations * math.sqrt(slots) * sizes.std(0)
-    return _lengths(np.clip(typical, sizes.max(0), sizes.sum(0)), slots, dense)
+    return _lengths(np.clip(typical, sizes.max(0), sizes.sum(0)), slots, dense, coarse)
 
 
-def _lengths(needed: np.ndarray, slots: int, dense: bool) -> list[int]:
+def _lengths(needed: np.ndarray, slots: int, dense: bool, coarse: bool = False) -> list[int]:
     """How many nodes, and how many edges or tiles, to pad to."""
-    nodes, links = map(_round_up, needed)
+    least = (64, 1 if dense else 128) if coarse else 1
+    nodes, links = (_round_up(size, coarse) for size in np.maximum(needed, least))
     if dense:  # Whole passes, so that no second loop is compiled for a remainder.
         links += -links % TILES_PER_PASS
     nodes += nodes == slots  # `Batch.unpad` tells outputs apart by their length.

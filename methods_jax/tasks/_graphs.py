@@ -109,7 +109,7 @@ def predict_graphs(
 ) -> np.ndarray:
     """The outputs for all graphs in order: a row per graph, node or edge."""
     apply = predictor(model)
-    rows = [batch.unpad(apply(batch)) for batch in _checked(model, graphs, batch_size)]
+    rows = [batch.unpad(apply(batch)) for batch in _checked(model, graphs, batch_size, coarse=True)]
     return np.concatenate([np.zeros((0, _outputs(model)), np.float32), *rows])
 
 

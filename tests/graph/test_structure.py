@@ -76,3 +76,9 @@ def test_shards_hold_whole_graphs_and_change_no_output(layout):
         assert (owners == np.arange(3)[:, None]).all()
     apply = jax.jit(lambda batch: nnx.clone(model)(batch, train=True))
     np.testing.assert_allclose(parted.unpad(apply(parted)), whole.unpad(apply(whole)), atol=1e-5)
+
+
+def test_coarse_batches_of_single_small_graphs_share_one_shape():
+    paths = [graph.from_networkx(nx.path_graph(size)) for size in range(1, 60)]
+    batches = [next(graph.batches([g], 128, coarse=True)) for g in paths]
+    assert len({(len(b.node_mask), len(b.edge_mask), len(b.graph_mask)) for b in batches}) == 1
