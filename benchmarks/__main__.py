@@ -2,10 +2,15 @@
 
 import argparse
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
-from benchmarks import harness, report
+from benchmarks import harness, inputs, report
 from benchmarks.rows import ROWS
+
+PARITY_TESTS = [f"tests/{name}" for name in ("optim", "rl/test_rules.py", "graph", "vision", "kg")]
 
 
 def main() -> None:
@@ -16,7 +21,16 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks.json"))
     parser.add_argument("--rounds", type=int, default=5, help="timed calls of each contender")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--tests", action="store_true", help="run the parity tests first")
     args = parser.parse_args()
+    # The contenders share any accelerator, and all do their arithmetic in true float32.
+    os.environ |= {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+    }
+    os.environ[harness.PLATFORM] = inputs.elsewhere("jax_steps:platform")
+    if args.tests and subprocess.run([sys.executable, "-m", "pytest", *PARITY_TESTS]).returncode:
+        sys.exit("The parity tests failed, so nothing was timed.")
     for name in args.names:
         if not any(row.name.startswith(name) for row in ROWS):
             parser.error(f"No benchmark begins with {name!r}. See --help.")

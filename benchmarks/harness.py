@@ -19,6 +19,7 @@ TUNED_MALLOC = {
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_TOP_PAD_": str(2**28),
 }
+PLATFORM = "BENCHMARK_PLATFORM"  # The environment variable that tells workers what JAX runs on.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,14 +102,29 @@ def _worker(contender: Contender, options: dict):
         process.join()
 
 
+def _share_the_device():
+    """Put a PyTorch peer on JAX's kind of device, and return a function that waits for it."""
+    torch, platform = sys.modules.get("torch"), os.environ.get(PLATFORM, "cpu")
+    if torch is None or platform == "cpu":
+        return lambda: None
+    if platform != "gpu" or not torch.cuda.is_available():
+        raise ModuleNotFoundError(name=f"PyTorch for {platform}")
+    torch.set_default_device("cuda")
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+    return torch.cuda.synchronize
+
+
 def _serve(pipe, target: str, options: dict) -> None:
     def timed() -> float:
         start = time.perf_counter()
         run()
+        wait()
         return time.perf_counter() - start
 
     try:
-        run, checksum = pkgutil.resolve_name(f"benchmarks.{target}")(**options)
+        build = pkgutil.resolve_name(f"benchmarks.{target}")
+        wait = _share_the_device()
+        run, checksum = build(**options)
     except ModuleNotFoundError as error:
         pipe.send({"missing": error.name})
         return

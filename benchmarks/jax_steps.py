@@ -8,6 +8,10 @@ import optax
 from benchmarks import inputs
 
 
+def platform() -> str:
+    return jax.default_backend()
+
+
 def over_runs(run, runs: int):
     """`run(key)` for many seeds. Its second result, averaged, is the checksum."""
     keys = jax.random.split(jax.random.key(0), runs)

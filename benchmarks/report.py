@@ -4,6 +4,8 @@ import os
 import platform
 from importlib import metadata
 
+from benchmarks.harness import PLATFORM
+
 _PACKAGES = ("jax", "flax", "optax", "torch", "rlax", "gymnax", "pykeen", "numba", "mushroom-rl")
 
 
@@ -13,12 +15,13 @@ def machine() -> str:
     }
     versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
     cores = f"{os.cpu_count()} {platform.machine()} cores"
-    return f"{cores}, Python {platform.python_version()}, {versions}"
+    device = os.environ.get(PLATFORM, "cpu").upper()
+    return f"Run on the {device}, with {cores}, Python {platform.python_version()}, {versions}"
 
 
 def table(record: dict) -> str:
     lines = [
-        "| Work | Ours | Fastest peer | Ratio | Target | Floor | Compile, s | Peak MB | Also timed |",
+        "| Work | Ours | Peer | Ratio | Target | Floor | Compile, s | Peak MB | Also timed |",
         "|---|---|---|---|---|---|---|---|---|",
         *map(_line, record["rows"].values()),
     ]

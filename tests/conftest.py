@@ -8,6 +8,7 @@ from hypothesis import settings
 from safetensors.numpy import load_file
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")  # Accelerators default to less.
 settings.register_profile("quick", deadline=None, max_examples=15, derandomize=True)
 settings.load_profile("quick")
 

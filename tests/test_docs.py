@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,8 @@ def test_links_lead_somewhere(page):
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"methods_jax.{module}"))
     assert attempted and not failed
+
+
+def test_the_api_reference_is_current():
+    reference = runpy.run_path(str(ROOT / "docs/make_api.py"))["reference"]
+    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == reference()

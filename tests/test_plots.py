@@ -1,3 +1,5 @@
+import io
+
 import jax
 import numpy as np
 import pandas as pd
@@ -56,3 +58,9 @@ def test_cost_to_go_is_minus_the_best_value(ax):
 def test_a_heat_map_stars_each_rows_lowest(ax):
     table = pd.DataFrame([[3, 1], [0, np.nan]], [0.1, 0.2], [1, 2])
     assert list(plots.heat_map(table, ax=ax).lines[0].get_xdata()) == [1, 0]
+
+
+def test_a_confusion_matrix_counts_pairs_and_shows_names_as_text():
+    ax = plots.confusion_matrix([0, 0, 1], [0, 1, 1], ["$\\a$", "b"], ax=Figure().subplots())
+    assert ax.images[0].get_array().tolist() == [[1, 1], [0, 1]]
+    ax.figure.savefig(io.BytesIO())  # As mathematics, the first name would not render.

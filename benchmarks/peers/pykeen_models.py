@@ -13,7 +13,7 @@ from benchmarks import inputs
 
 def _complex_model():
     facts = CoreTriplesFactory.create(
-        torch.from_numpy(inputs.triples(1)), inputs.ENTITIES, 2 * inputs.RELATIONS
+        torch.as_tensor(inputs.triples(1)), inputs.ENTITIES, 2 * inputs.RELATIONS
     )
     model = models.ComplEx(
         triples_factory=facts, embedding_dim=128, regularizer=None, random_seed=0
@@ -27,7 +27,7 @@ def _complex_model():
 
 def steps(steps):
     """ComplEx in a bare loop, without the trainer's overhead."""
-    model, batches = _complex_model(), torch.from_numpy(inputs.triples(steps, 512))
+    model, batches = _complex_model(), torch.as_tensor(inputs.triples(steps, 512))
     optimizer = torch.optim.Adagrad(model.parameters(), 0.1, fused=True)
     entities, relations = model.entity_representations[0], model.relation_representations[0]
 
@@ -59,7 +59,7 @@ _MODELS = {
 
 def trainer(steps, model="complex"):
     """An epoch of its own training loop, on as many distinct queries as we train on."""
-    triples = torch.from_numpy(inputs.triples(steps * 512))
+    triples = torch.as_tensor(inputs.triples(steps * 512))
     order = torch.arange(len(triples))
     triples[:, 0], triples[:, 1] = order % inputs.ENTITIES, order // inputs.ENTITIES
     facts = CoreTriplesFactory.create(triples, inputs.ENTITIES, 2 * inputs.RELATIONS)
@@ -83,7 +83,7 @@ def trainer(steps, model="complex"):
 
 def ranking(count, known):
     """Its evaluator on the same scores. Subjects are ranked through reciprocals, as ours are."""
-    triples = torch.from_numpy(inputs.triples(count + known))
+    triples = torch.as_tensor(inputs.triples(count + known))
     flipped = triples.flip(1) + torch.tensor([0, inputs.RELATIONS, 0])
     queries, facts = torch.cat([triples[:count], flipped[:count]]), torch.cat([triples, flipped])
     model, evaluator = _complex_model(), RankBasedEvaluator()

@@ -18,7 +18,7 @@ def loss(entities, relations, batch):
 def steps(steps, compile=False):
     tables = [torch.tensor(x, requires_grad=True) for x in inputs.complex_tables()]
     optimizer = torch.optim.Adagrad(tables, 0.1, fused=True)
-    batches = torch.from_numpy(inputs.triples(steps, 512))
+    batches = torch.as_tensor(inputs.triples(steps, 512))
     objective = torch.compile(loss) if compile else loss
 
     def run():

@@ -63,8 +63,8 @@ def forward(w, images, train, drop_path=0.0):
 
 
 def convmlp(train, batch, side, repeats, preset, dtype, compile=False):
-    w = as_tensors(inputs.elsewhere("ours:convmlp_weights", preset=preset))
-    images, labels = map(torch.from_numpy, inputs.images(batch, side))
+    w = as_tensors(inputs.elsewhere("ours:convmlp_weights", preset))
+    images, labels = map(torch.as_tensor, inputs.images(batch, side))
     with torch.no_grad():
         checksum = forward(w, images, False)[:, :10].std(correction=0)
     apply = torch.compile(forward) if compile else forward

@@ -72,7 +72,7 @@ class GraphTransformer(nn.Module):
 def collate(graphs):
     def join(get):
         array = np.concatenate([get(g) for g in graphs])
-        return torch.from_numpy(array.astype(np.int64) if array.dtype.kind == "i" else array)
+        return torch.as_tensor(array.astype(np.int64) if array.dtype.kind == "i" else array)
 
     n_node = join(lambda g: g["n_node"])
     offsets = (n_node.cumsum(0) - n_node).repeat_interleave(join(lambda g: g["n_edge"]))

@@ -23,15 +23,17 @@ def rl(
     episodes: int | None = None,
     seeds: int = 10,
     seed: int = 0,
+    devices: int | Literal["all"] | None = None,
 ) -> None:
     """Run or sweep an agent, and write its curves as CSV and PNG.
 
     Args:
         env: CliffWalking, WindyGridworld or a gymnax id.
-        out: A new folder.
+        out: A new folder. An unfinished sweep in it resumes.
         step_size: One or more values. Every combination with the next three options is run.
         episodes: Run this many episodes in place of --steps.
         seeds: Runs for each combination.
+        devices: Divide the runs among this many devices.
     """
     make_agent = {
         "sarsa-lambda": mj.rl.sarsa_lambda,
@@ -46,6 +48,7 @@ def rl(
         values=values,
         grid={name: points for name, points in grid.items() if points},
         seed=seed,
+        devices=devices,
         num_seeds=seeds,
         num_steps=steps if episodes is None else None,
         num_episodes=episodes,

@@ -1,31 +1,21 @@
 """What two models share."""
 
-from methods_jax.layers._basics import (
-    ModalModule,
-    Network,
-    dropout,
-    dropout_stream,
-    freeze_config,
-    initializer,
-    take_rows,
-    torch_linear,
-)
+from methods_jax.layers._basics import ModalModule as ModalModule
+from methods_jax.layers._basics import Network as Network
+from methods_jax.layers._basics import dropout as dropout
+from methods_jax.layers._basics import dropout_stream as dropout_stream
+from methods_jax.layers._basics import freeze_config as freeze_config
+from methods_jax.layers._basics import initializer as initializer
+from methods_jax.layers._basics import take_rows as take_rows
+from methods_jax.layers._basics import torch_linear as torch_linear
 from methods_jax.layers._norms import BatchNorm, LayerNorm
-from methods_jax.layers._state_dict import StateDict, TorchEntry, TorchReader, torch_entries
+from methods_jax.layers._state_dict import StateDict as StateDict
+from methods_jax.layers._state_dict import TorchEntry as TorchEntry
+from methods_jax.layers._state_dict import TorchReader as TorchReader
+from methods_jax.layers._state_dict import torch_entries as torch_entries
 
+# The names left out serve the models.
 __all__ = [
     "BatchNorm",
     "LayerNorm",
-    "ModalModule",
-    "Network",
-    "StateDict",
-    "TorchEntry",
-    "TorchReader",
-    "dropout",
-    "dropout_stream",
-    "freeze_config",
-    "initializer",
-    "take_rows",
-    "torch_entries",
-    "torch_linear",
 ]

@@ -55,15 +55,15 @@ def draw_graph(
 ) -> Axes:
     """One graph, coloured by a value per node, with the width of each edge set by a value too.
 
-    An edge is drawn on the half nearer its receiver. Eigenvectors give the default `positions`.
+    Eigenvectors give the default `positions`.
     """
     ax = axes_or_new(ax)
     if positions is None:
         positions = graph.add_laplacian_encoding(g, 2).nodes["pos_enc"]
     xy = np.asarray(positions)
-    halves = np.stack([xy[g.receivers], (xy[g.receivers] + xy[g.senders]) / 2], axis=1)
-    widths = 0.5 if edges is None else 4 * np.asarray(edges) / np.max(edges, initial=1e-30)
-    ax.add_collection(LineCollection(list(halves), linewidths=widths, colors="grey", zorder=0))
+    lines = np.stack([xy[g.senders], xy[g.receivers]], axis=1)
+    widths = 0.5 if edges is None else 2 * np.asarray(edges) / np.max(edges, initial=1e-30)
+    ax.add_collection(LineCollection(list(lines), linewidths=widths, colors="grey", zorder=0))
     colours: dict[str, Any] = {} if nodes is None else {"c": nodes, "cmap": "coolwarm"}
     ax.scatter(xy[:, 0], xy[:, 1], s=80, edgecolors="black", **colours)
     ax.set_axis_off()

@@ -2,20 +2,25 @@
 
 from methods_jax.tasks._comparison import BASELINES, compare
 from methods_jax.tasks._decay_study import decay_study
-from methods_jax.tasks._demo import demo
+from methods_jax.tasks._demo import demo as demo
 from methods_jax.tasks._documents import fit_documents, predict_documents
 from methods_jax.tasks._embeddings import Embeddings, fit_embeddings
 from methods_jax.tasks._exporting import export
-from methods_jax.tasks._graph_commands import predict_molecules, train_molecules
+from methods_jax.tasks._graph_commands import predict_molecules as predict_molecules
+from methods_jax.tasks._graph_commands import train_molecules as train_molecules
 from methods_jax.tasks._graphs import fit_graphs, predict_graphs, score_graphs
 from methods_jax.tasks._images import ImageModel, fit_images, predict_images, score_images
-from methods_jax.tasks._kg_commands import predict_reldiff, train_kg, train_reldiff
+from methods_jax.tasks._kg_commands import predict_reldiff as predict_reldiff
+from methods_jax.tasks._kg_commands import train_kg as train_kg
+from methods_jax.tasks._kg_commands import train_reldiff as train_reldiff
 from methods_jax.tasks._molecules import MoleculeModel, fit_molecules
 from methods_jax.tasks._reldiff import RelDiffClassifier
-from methods_jax.tasks._rl_experiment import run_rl
+from methods_jax.tasks._rl_experiment import run_rl as run_rl
 from methods_jax.tasks._saving import load, save
-from methods_jax.tasks._vision_commands import predict_image_files, train_images
+from methods_jax.tasks._vision_commands import predict_image_files as predict_image_files
+from methods_jax.tasks._vision_commands import train_images as train_images
 
+# The names left out serve the command line.
 __all__ = [
     "BASELINES",
     "Embeddings",
@@ -24,7 +29,6 @@ __all__ = [
     "RelDiffClassifier",
     "compare",
     "decay_study",
-    "demo",
     "export",
     "fit_documents",
     "fit_embeddings",
@@ -34,16 +38,8 @@ __all__ = [
     "load",
     "predict_documents",
     "predict_graphs",
-    "predict_image_files",
     "predict_images",
-    "predict_molecules",
-    "predict_reldiff",
-    "run_rl",
     "save",
     "score_graphs",
     "score_images",
-    "train_images",
-    "train_kg",
-    "train_molecules",
-    "train_reldiff",
 ]

@@ -55,7 +55,8 @@ def train_molecules(
     }
     metrics["random_forest_test"] = _score(model.targets, test, _forest(model, train, test, seed))
     counts = {name: len(table) for name, table in tables.items()} | {"skipped": skipped}
-    return save_run(model, out, metrics | {"molecules": counts})
+    used = (out / CHECKPOINTS / f"network-{i}" for i in range(len(model.networks)))
+    return save_run(model, out, metrics | {"molecules": counts}, *used)
 
 
 def predict_molecules(folder: Path, source: Path, **reading: Any) -> pd.DataFrame:

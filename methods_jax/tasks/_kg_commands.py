@@ -49,7 +49,10 @@ def train_kg(
     known = np.concatenate(list(splits.values()))
     metrics = {name: model.score(splits[name], known) for name in ("test", "valid")}
     return save_run(
-        model, out, metrics | {"triples": {name: len(rows) for name, rows in splits.items()}}
+        model,
+        out,
+        metrics | {"triples": {name: len(rows) for name, rows in splits.items()}},
+        out / CHECKPOINTS,
     )
 
 

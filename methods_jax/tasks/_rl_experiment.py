@@ -1,5 +1,6 @@
 """A sweep on a named environment, written out as tables and a figure."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 
 from methods_jax import plots, rl
 from methods_jax._checks import check_choice
-from methods_jax.tasks._saving import check_free
+from methods_jax.tasks._saving import CHECKPOINTS, check_free
 
 _VALUES: dict[str, Any] = {
     "table": rl.Tabular,
@@ -41,13 +42,15 @@ def run_rl(
         obs, _ = jax.eval_shape(env.reset, jax.random.key(0), params)
         values = "table" if obs.dtype.kind in "iu" else "tiles" if obs.size <= 2 else "network"
     agent = make_agent(_VALUES[values].for_env(env, params))
-    table = rl.sweep(agent, env, params, jax.random.key(seed), grid=grid, **options)
+    table = rl.sweep(
+        agent, env, params, jax.random.key(seed), grid=grid, checkpoint=out / CHECKPOINTS, **options
+    )
     curves = ["steps", "returns", "lengths"]
-    out.mkdir(parents=True, exist_ok=True)
     table.select_dtypes(exclude=object).to_csv(out / "runs.csv", index=False)
     table[[*grid, "seed", *curves]].explode(curves).to_csv(out / "curves.csv", index=False)
     figure = Figure(layout="constrained")
     plots.learning_curves(table, ax=figure.subplots()).set_title(name)
     figure.savefig(out / "curves.png")
+    shutil.rmtree(out / CHECKPOINTS)
     means = {"mean_return": "mean", "mean_length": "mean", "diverged": "sum"}
     return table.assign(env=name).groupby(["env", *grid], as_index=False).agg(means)

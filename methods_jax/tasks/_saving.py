@@ -1,5 +1,6 @@
 """A saved model: a folder with versioned JSON and safetensors. Loading runs no code from it."""
 
+import contextlib
 import json
 import shutil
 import tempfile
@@ -61,14 +62,14 @@ def check_free(folder: Path) -> None:
         raise FileExistsError(f"{folder} already holds files. Choose a new folder, or empty it.")
 
 
-def save_run(model: Any, out: Path, metrics: dict[str, Any]) -> dict[str, Any]:
-    """Save a `train` command's model and metrics, and then drop the checkpoints that it wrote."""
+def save_run(model: Any, out: Path, metrics: dict[str, Any], *checkpoints: Path) -> dict[str, Any]:
+    """Save a `train` command's model and metrics, and then drop the `checkpoints` that it wrote."""
     save(model, out)
     if jax.process_index() == 0:
         (out / "metrics.json").write_text(json.dumps({"format_version": 1} | metrics, indent=1))
-        for marker in list((out / CHECKPOINTS).glob("**/run.json")):
-            shutil.rmtree(marker.parent)
-        if (out / CHECKPOINTS).exists() and not any((out / CHECKPOINTS).iterdir()):
+        for folder in checkpoints:
+            shutil.rmtree(folder)
+        with contextlib.suppress(OSError):  # Anything else in there is not ours.
             (out / CHECKPOINTS).rmdir()
     return metrics
 

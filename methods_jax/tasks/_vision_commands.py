@@ -92,7 +92,9 @@ def train_images(
     problems = {k: v for x, _ in splits.values() for k, v in getattr(x, "problems", {}).items()}
     metrics = {"test": accuracies(logits, labels), "valid": {"accuracy": history.accuracy.max()}}
     model = ImageModel(network, classes, shape, crop)
-    metrics = save_run(model, out, metrics | {"images": counts, "unreadable": problems})
+    metrics = save_run(
+        model, out, metrics | {"images": counts, "unreadable": problems}, out / CHECKPOINTS
+    )
     if jax.process_index() == 0:
         figure, read = Figure(figsize=(12, 5), layout="constrained"), ~np.isnan(logits[:, 0])
         left, right = figure.subplots(1, 2)

@@ -127,3 +127,27 @@ def test_linens_bridge_runs_both_modes():
     assert logits.shape == (3, 3)
     pairs = zip(*(jax.tree.leaves(v["batch_stats"]) for v in (variables, after)), strict=True)
     assert all((old != new).all() for old, new in pairs)
+
+
+def test_several_steps_per_call_give_the_same_run_and_trace_once_per_shape():
+    batches, traced = [np.full(2 + (i in (5, 6)), i, np.float32) for i in range(23)], []
+
+    def step(x, batch):
+        traced.append(batch.shape)
+        return 0.5 * x + batch.sum(), {"x": x}
+
+    def run(**options):
+        seen = []
+        x, _ = training.fit(
+            step,
+            np.float32(1),
+            lambda _: batches,
+            epochs=2,
+            callback=lambda *row: seen.append(row),
+            progress=False,
+            **options,
+        )
+        return x, seen
+
+    looped = run(steps_per_call=4)
+    assert traced == [(2,), (3,)] and looped == run() and len(looped[1]) == 46
