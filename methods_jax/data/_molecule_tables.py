@@ -88,7 +88,7 @@ def _find(name: str, row: list[str]) -> list[int]:
 def _target(column: pd.Series, path: str | Path, task: Task, decimal: str | None) -> pd.Series:
     given, numbers = ~column.str.lower().isin(MISSING), as_numbers(column, path, decimal)
     words = column[given & numbers.isna()]
-    has_numbers = numbers.notna().any() or words.str.fullmatch(r"[<>≤≥=~ ]+[-+\d.,eE]+").any()
+    has_numbers = numbers.notna().any() or words.str.match(r"\W*\d").all()  # As in "<5" or "2 mM".
     if len(words) and (task == "regression" or (task == "auto" and has_numbers)):
         shown = ", ".join(f"line {line}: {cell[:20]!r}" for line, cell in words[:5].items())
         raise ValueError(

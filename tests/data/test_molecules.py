@@ -50,6 +50,7 @@ def test_lines_are_counted_through_blank_rows_and_cells_that_span_lines(tmp_path
     [
         ("smiles,log s\nC,2\nCC,>10000\n\nCO,ND\n", "line 3: '>10000', line 5: 'ND'"),
         ("smiles,log s\nC,<0.1\nCC,>5\n", "line 2: '<0.1'"),
+        ("smiles,log s\nC,-2.5 mM\nCC,3 mM\n", "line 2: '-2.5 mM'"),
         ("smiles,log s\nC,2\nCC,inf\n", "line 3: 'inf'"),
         ("smiles;log s\nC;1,250\n", "line 2.*--decimal"),
         ("smiles;log s\nC;1.250\n", "line 2.*--decimal"),
