@@ -31,7 +31,7 @@ def _zinc(data: Path, checkpoint: Path, **options) -> dict:
     }
 
 
-def zinc(data: Path, out: Path, epochs: int = 100) -> dict:
+def zinc(data: Path, out: Path, epochs: int = 40) -> dict:
     """The paper's features and network."""
     return _zinc(data, out / "zinc", preset="paper", epochs=epochs, batch_size=64)
 
@@ -72,7 +72,7 @@ def pattern(out: Path, epochs: int = 1) -> dict:
     return _block_model(mj.data.pattern, 2, 3, 2, out / "pattern", epochs=epochs)
 
 
-def cluster(out: Path, epochs: int = 5) -> dict:
+def cluster(out: Path, epochs: int = 2) -> dict:
     recipe = {"epochs": epochs, "learning_rate": 2e-3}
     return _block_model(mj.data.cluster, 10, 7, 6, out / "cluster", **recipe)
 

@@ -36,7 +36,7 @@ def train(
         freeze: With --init, the number of early stages that stay as they are.
         augment: Light is shifts, mirroring and erasing. Use shift for digits and letters.
         batch_size: By default 16 to 64, with the number of images.
-        learning_rate: By default 3e-3 for small, and otherwise 5e-4.
+        learning_rate: By default 3e-3 for small, and otherwise 5e-4; less for batches under 64.
         ema: The decay of a moving average of the weights, such as 0.999.
         dtype: The precision of the arithmetic.
         remat: Save memory by computing each block twice.

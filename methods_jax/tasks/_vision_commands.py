@@ -76,12 +76,16 @@ def train_images(
         crop = _CENTRE_CROP
         for name in ("valid", "test"):
             splits[name] = dataclasses.replace(splits[name][0], crop=crop), splits[name][1]
+    if batch_size is None:
+        batch_size = int(np.clip(2 ** (len(images) // 16).bit_length() // 2, 16, 64))
+    if learning_rate is None:  # Smaller batches are unstable at the full rate.
+        learning_rate = (3e-3 if network.small_images else 5e-4) * min(batch_size / 64, 1)
     history = fit_images(
         network,
         splits["train"],
         splits["valid"],
-        batch_size=batch_size or int(np.clip(2 ** (len(images) // 16).bit_length() // 2, 16, 64)),
-        learning_rate=learning_rate or (3e-3 if network.small_images else 5e-4),
+        batch_size=batch_size,
+        learning_rate=learning_rate,
         augment=_augmentation(augment, min(shape)),
         checkpoint=out / CHECKPOINTS,
         seed=seed,
