@@ -72,7 +72,7 @@ def pattern(out: Path, epochs: int = 1) -> dict:
     return _block_model(mj.data.pattern, 2, 3, 2, out / "pattern", epochs=epochs)
 
 
-def cluster(out: Path, epochs: int = 2) -> dict:
+def cluster(out: Path, epochs: int = 25) -> dict:
     recipe = {"epochs": epochs, "learning_rate": 2e-3}
     return _block_model(mj.data.cluster, 10, 7, 6, out / "cluster", **recipe)
 
@@ -92,7 +92,7 @@ def nci1(data: Path, epochs: int = 30) -> dict:
     return {"test": tasks.score_graphs(model, test), "validation": history.accuracy.max()}
 
 
-def cora(data: Path, epochs: int = 100) -> dict:
+def cora(data: Path, epochs: int = 40) -> dict:
     """The public split: one graph, with the labels outside each split hidden."""
     arrays = np.load(data / "cora/cora.npz")
     words, labels = arrays["x"].astype(np.float32), arrays["y"].astype(int)
@@ -103,10 +103,13 @@ def cora(data: Path, epochs: int = 100) -> dict:
         )
         for split in ("train", "val", "test")
     )
+    shape = {"width": 128, "depth": 3, "norm": "layer", "dropout": 0.1}
     model = graph.GraphTransformer(
-        node_dim=1433, depth=3, out_features=7, readout=None, dropout=0.5, rngs=nnx.Rngs(0)
+        node_dim=1433, out_features=7, readout=None, **shape, rngs=nnx.Rngs(0)
     )
-    history = tasks.fit_graphs(model, [train], [validation], epochs=epochs, learning_rate=5e-3)
+    history = tasks.fit_graphs(
+        model, [train], [validation], epochs=epochs, learning_rate=3e-3, weight_decay=1.0
+    )
     predicted = tasks.predict_graphs(model, [test]).argmax(1)
     return {
         "test_accuracy": (predicted == labels)[arrays["test_mask"]].mean(),
