@@ -31,7 +31,7 @@ def _zinc(data: Path, checkpoint: Path, **options) -> dict:
     }
 
 
-def zinc(data: Path, out: Path, epochs: int = 40) -> dict:
+def zinc(data: Path, out: Path, epochs: int = 30) -> dict:
     """The paper's features and network."""
     return _zinc(data, out / "zinc", preset="paper", epochs=epochs, batch_size=64)
 
@@ -45,6 +45,7 @@ def ablation(data: Path, epochs: int = 6) -> dict:
     train, validation, _ = _zinc_tables(data)
     variants = {"paper": {}, "no encoding": {"pos_enc_dim": 0}, "LayerNorm": {"norm": "layer"}}
     options = {"targets": "target", "preset": "paper", "epochs": epochs, "batch_size": 64}
+    options |= {"learning_rate": 2e-3, "clip": None}  # So short and shallow a run can go faster.
     models = {
         name: tasks.fit_molecules(train, validation, network={"depth": 4} | change, **options)
         for name, change in variants.items()

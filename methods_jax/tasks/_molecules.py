@@ -21,7 +21,7 @@ NETWORKS: dict[str, dict[str, Any]] = {
 }
 RECIPES: dict[str, dict[str, Any]] = {
     "best": {"batch_size": 32, "learning_rate": 2e-3, "weight_decay": 0.05, "clip": 1.0},
-    "paper": {"batch_size": 128, "learning_rate": 2e-3, "weight_decay": 0.05},
+    "paper": {"batch_size": 128, "learning_rate": 7e-4, "weight_decay": 0.05, "clip": 1.0},
 }
 
 
