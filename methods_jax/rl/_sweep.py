@@ -98,9 +98,8 @@ def sweep(
     shared = place((agent, params, key), mesh, by_row=False)
 
     def chunk(start: int) -> dict[str, Any]:
-        rows = np.arange(start, start + size) % len(
-            table
-        )  # The last wraps round, to keep its shape.
+        # The last wraps round, to keep its shape.
+        rows = np.arange(start, start + size) % len(table)
         return place({name: values[rows] for name, values in columns.items()}, mesh, by_row=True)
 
     saves = None

@@ -8,14 +8,20 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.metrics import recall_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 from methods_jax import data
 from methods_jax._checks import check_choice
 from methods_jax.data._files import find_splits
 from methods_jax.data._molecules import canonical_smiles, fingerprints
-from methods_jax.tasks._graphs import regression_metrics
-from methods_jax.tasks._molecules import MoleculeModel, Target, fit_molecules
+from methods_jax.tasks._graphs import mean_recall, regression_metrics
+from methods_jax.tasks._molecules import (
+    MoleculeModel,
+    Target,
+    column_suffix,
+    fit_molecules,
+    member_folder,
+)
 from methods_jax.tasks._saving import CHECKPOINTS, check_free, load_as, save_run
 
 _MAX_FOREST_ROWS = 20_000
@@ -55,7 +61,7 @@ def train_molecules(
     }
     metrics["random_forest_test"] = _score(model.targets, test, _forest(model, train, test, seed))
     counts = {name: len(table) for name, table in tables.items()} | {"skipped": skipped}
-    used = (out / CHECKPOINTS / f"network-{i}" for i in range(len(model.networks)))
+    used = (member_folder(out / CHECKPOINTS, i) for i in range(len(model.networks)))
     return save_run(model, out, metrics | {"molecules": counts}, *used)
 
 
@@ -95,7 +101,7 @@ def _score(targets: list[Target], table: pd.DataFrame, report: pd.DataFrame) -> 
     """Each metric's mean over the targets and, if there are several, each target's own."""
     scores = {}
     for target in targets:
-        suffix = f"_{target.name}" if len(targets) > 1 else ""
+        suffix = column_suffix(target, targets)
         known = table[target.name].notna().to_numpy()
         y, predicted = table[target.name][known], report[f"prediction{suffix}"][known].to_numpy()
         if not known.any():
@@ -104,7 +110,7 @@ def _score(targets: list[Target], table: pd.DataFrame, report: pd.DataFrame) -> 
             scores[target.name] = regression_metrics(y.to_numpy(float), predicted)
             continue
         y = y.to_numpy(str)
-        recall = recall_score(y, predicted.astype(str), labels=np.unique(y), average="macro")
+        recall = mean_recall(y, predicted.astype(str))
         scores[target.name] = {"accuracy": np.mean(y == predicted), "balanced_accuracy": recall}
         if len(target.classes) == 2 and set(y) == set(target.classes):
             chances = report[f"probability{suffix}"][known]
@@ -119,7 +125,7 @@ def _forest(
     """The usual baseline, a random forest on fingerprints, in the form of the model's `report`."""
     columns, new = {}, fingerprints(test.smiles)
     for target in model.targets:
-        suffix = f"_{target.name}" if len(model.targets) > 1 else ""
+        suffix = column_suffix(target, model.targets)
         rows = train.dropna(subset=target.name).sample(frac=1, random_state=seed)[:_MAX_FOREST_ROWS]
         kind = RandomForestClassifier if target.classes else RandomForestRegressor
         forest = kind(max_features=0.1, n_jobs=-1, random_state=seed)

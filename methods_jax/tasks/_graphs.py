@@ -121,7 +121,12 @@ def score_graphs(
     if targets.dtype.kind == "f":
         return regression_metrics(targets, outputs)
     y, chosen = (x[targets[:, 0] != UNLABELLED] for x in (targets[:, 0], outputs.argmax(1)))
-    return {"accuracy": float(recall_score(y, chosen, labels=np.unique(y), average="macro"))}
+    return {"accuracy": mean_recall(y, chosen)}
+
+
+def mean_recall(labels: np.ndarray, predictions: np.ndarray) -> float:
+    """Over the classes that occur in `labels`."""
+    return float(recall_score(labels, predictions, labels=np.unique(labels), average="macro"))
 
 
 def regression_metrics(targets: np.ndarray, outputs: np.ndarray) -> dict[str, float]:

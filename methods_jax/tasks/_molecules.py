@@ -96,7 +96,7 @@ class MoleculeModel:
         details, predictions = {}, {}
         counts = [len(target.classes) for target in self.targets]
         for target, own in zip(self.targets, by_target(outputs, counts), strict=True):
-            suffix = f"_{target.name}" if len(self.targets) > 1 else ""
+            suffix = column_suffix(target, self.targets)
             if target.classes:
                 chances = scipy.special.softmax(own.astype(float), axis=-1)
                 chosen = chances.mean(0).argmax(1)
@@ -170,7 +170,7 @@ def fit_molecules(
             epochs=epochs,
             classes=counts,
             flip_signs=preset == "paper",
-            checkpoint=checkpoint and Path(checkpoint, f"network-{i}"),
+            checkpoint=checkpoint and member_folder(checkpoint, i),
             seed=own_seed,
             **RECIPES[preset] | options,
         )
@@ -178,6 +178,16 @@ def fit_molecules(
         networks.append(model)
         histories.append(history)
     return MoleculeModel(networks, features, fitted, histories[0])
+
+
+def column_suffix(target: Target, targets: list[Target]) -> str:
+    """What the names of a target's columns end in, in a `report`."""
+    return f"_{target.name}" if len(targets) > 1 else ""
+
+
+def member_folder(checkpoint: str | Path, index: int) -> Path:
+    """Where one network of an ensemble keeps its checkpoints."""
+    return Path(checkpoint, f"network-{index}")
 
 
 def _parse_all(smiles: pd.Series, preset: Preset) -> list[Any]:

@@ -50,8 +50,9 @@ def fit_network(
         nnx.update(model, *jax.tree.map(jax.numpy.array, state.weights))
 
     def evaluate(state: training.TrainState) -> Mapping[str, float]:
+        assert score
         load(state)
-        return score() if score else {}
+        return score()
 
     model.eval()
     state, history = training.fit(

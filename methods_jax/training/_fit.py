@@ -86,7 +86,7 @@ def fit(
         checkpoint: A folder to save to every `save_every` seconds, at the end and on Ctrl-C, and
             to resume from. `batches(epoch)` must then give the same batches on every call.
         settings: JSON values that must not have changed on resuming, such as the learning rate.
-            The first state and the first batch are always compared.
+            The first state is always compared and, without `devices`, so is the first batch.
         steps_per_call: Run this many steps in one compiled loop, which reuses its scratch memory.
 
     Returns:
