@@ -12,7 +12,8 @@ from jaxtyping import Array, Key
 
 from methods_jax._checks import is_traced
 from methods_jax.graph._graphs import check_graph
-from methods_jax.graph._layouts import EdgeList, Tiles
+from methods_jax.graph._layouts import EdgeList
+from methods_jax.graph._tiles import Tiles
 
 
 @jax.tree_util.register_dataclass

@@ -12,7 +12,8 @@ import numpy as np
 from methods_jax._checks import check_choice, check_count
 from methods_jax.graph._batch import Batch
 from methods_jax.graph._graphs import check_graph
-from methods_jax.graph._layouts import TILES_PER_PASS, EdgeList, Tiles
+from methods_jax.graph._layouts import EdgeList
+from methods_jax.graph._tiles import TILES_PER_PASS, Tiles
 
 _SIDE = 64  # Of a tile.
 _EDGES_PER_TILE = 300  # Above this mean, tiles take less time than the edge list.
@@ -157,7 +158,9 @@ def _join(
         raise
     layout: EdgeList | Tiles
     if dense:
-        layout = _pad(_tile(g, starts), num_links)
+        blocks, *tiles = _tile(g, starts)
+        most = min(num_nodes // _SIDE + slots, num_links)
+        layout = Tiles(_pad(blocks, most), *_pad(tiles, num_links))
     else:
         ends = (x.astype(np.int32) for x in (joined.senders, joined.receivers))
         layout = _pad(EdgeList(*ends, np.ones(len(offsets), bool)), num_links)  # type: ignore[call-arg]
@@ -174,13 +177,10 @@ def _join(
 
 def _side_by_side(shards: list[Batch], count: int) -> Batch:
     def moved(i: int, shard: Batch) -> Batch:
-        nodes, layout = i * len(shard.node_mask), shard.layout
         return dataclasses.replace(
             shard,
             graph_of_node=shard.graph_of_node + i * len(shard.graph_mask),
-            layout=layout._replace(
-                senders=layout.senders + nodes, receivers=layout.receivers + nodes
-            ),
+            layout=shard.layout.renumbered(lambda nodes: nodes + i * len(shard.node_mask)),
             num_shards=count,
         )
 
@@ -198,8 +198,8 @@ def _blame(graphs: list[jraph.GraphsTuple], group: np.ndarray) -> None:
 
 def _tile(g: jraph.GraphsTuple, starts: np.ndarray) -> Tiles:
     """Cut each graph's adjacency into tiles. `g` numbers every graph's nodes from 0."""
-    senders, receivers, adjacency = [], [], []
-    edges = np.split(np.stack([g.receivers, g.senders]), np.cumsum(g.n_edge)[:-1], axis=1)
+    blocks, senders, receivers, adjacency, first = [], [], [], [], 0
+    edges = np.split(np.stack([g.senders, g.receivers]), np.cumsum(g.n_edge)[:-1], axis=1)
     for start, size, ends in zip(starts, g.n_node, edges, strict=True):
         n = math.ceil(size / _SIDE)
         matrix = np.zeros((n * _SIDE, n * _SIDE), bool)
@@ -207,10 +207,11 @@ def _tile(g: jraph.GraphsTuple, starts: np.ndarray) -> Tiles:
         adjacency.append(
             matrix.reshape(n, _SIDE, n, _SIDE).swapaxes(1, 2).reshape(-1, _SIDE, _SIDE)
         )
-        nodes = (start + np.arange(n * _SIDE) % size).astype(np.int32).reshape(n, _SIDE)
-        senders.append(np.tile(nodes, (n, 1)))
-        receivers.append(np.repeat(nodes, n, axis=0))
-    return Tiles(*map(np.concatenate, (senders, receivers, adjacency)))
+        blocks.append((start + np.arange(n * _SIDE) % size).astype(np.int32).reshape(n, _SIDE))
+        numbers = np.arange(first, first := first + n, dtype=np.int32)
+        senders.append(np.repeat(numbers, n))
+        receivers.append(np.tile(numbers, n))
+    return Tiles(*map(np.concatenate, (blocks, senders, receivers, adjacency)))
 
 
 def _pad(tree: Any, length: int) -> Any:

@@ -71,7 +71,7 @@ def test_networkx_features_and_the_complete_graph():
 def test_shards_hold_whole_graphs_and_change_no_output(layout):
     graphs, model = data.cluster(4), build(readout=None)
     whole, parted = (next(graph.batches(graphs, 5, layout=layout, num_shards=n)) for n in (1, 3))
-    for ends in (parted.layout.senders, parted.layout.receivers):
+    for ends in [parted.layout.blocks] if layout == "dense" else parted.layout[:2]:
         owners = ends.reshape(3, -1) // (len(parted.node_mask) // 3)
         assert (owners == np.arange(3)[:, None]).all()
     apply = jax.jit(lambda batch: nnx.clone(model)(batch, train=True))
@@ -82,3 +82,21 @@ def test_coarse_batches_of_single_small_graphs_share_one_shape():
     paths = [graph.from_networkx(nx.path_graph(size)) for size in range(1, 60)]
     batches = [next(graph.batches([g], 128, coarse=True)) for g in paths]
     assert len({(len(b.node_mask), len(b.edge_mask), len(b.graph_mask)) for b in batches}) == 1
+
+
+def test_tiles_and_edges_give_the_same_gradients_where_scores_are_clipped():
+    graphs = data.cluster(2)
+    batches = [next(graph.batches(graphs, 2, layout=layout)) for layout in ("edges", "dense")]
+    q, k, v, probe = np.random.default_rng(0).normal(0, 1.5, (4, len(batches[0].node_mask), 8))
+
+    @jax.jit
+    def gradients(layout):
+        def loss(*qkv):
+            total, norm, _ = layout.attend(*qkv, None, 2)
+            return (total * probe).sum() + norm.sum()
+
+        return jax.grad(loss, (0, 1, 2))(q, k, v)
+
+    assert (abs(q[:, :4] @ k[:, :4].T) > 5).mean() > 0.1
+    for expected, found in zip(*(gradients(batch.layout) for batch in batches), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
