@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 Maps = Float[Array, "batch height width channels"]
 
 _PIXELS_PER_PASS = 4096  # Few enough that the intermediate arrays stay in cache.
+_WIDE_MAP = 448  # XLA's CPU convolution shares only rows this long among threads.
 _TINY_MAP = 64  # XLA's CPU convolution is slow on outputs of this many pixels or fewer.
 
 
@@ -37,14 +38,9 @@ def max_pool(x: Maps) -> Maps:
 
 
 def plain_conv(x: Maps, kernel: Array, stride: int, layout: str = "HWIO") -> Maps:
-    return lax.conv_general_dilated(
-        x,
-        kernel,
-        (stride, stride),
-        ((1, 1), (1, 1)),  # "SAME" would pad only one side at stride 2.
-        dimension_numbers=("NHWC", layout, "NHWC"),
-        feature_group_count=x.shape[-1] // kernel.shape[layout.index("I")],
-    )
+    padding = (1, 1), (1, 1)  # "SAME" would pad only one side at stride 2.
+    groups = x.shape[-1] // kernel.shape[layout.index("I")]
+    return _convolve(x, kernel, (stride, stride), padding, layout, feature_group_count=groups)
 
 
 def plain_max_pool(x: Maps) -> Maps:
@@ -62,6 +58,15 @@ def in_passes(function: Callable[[Maps], Array], x: Maps, pixels: int) -> Array:
     padded = jnp.pad(x, ((0, passes * size - len(x)), (0, 0), (0, 0), (0, 0)))
     y = lax.map(function, padded.reshape(passes, size, *x.shape[1:]))
     return y.reshape(-1, *y.shape[2:])[: len(x)]
+
+
+def _convolve(
+    x: Maps, kernel: Array, strides: Any, padding: Any, layout: str = "HWIO", **options: Any
+) -> Maps:
+    layouts = "NHWC", layout, "NHWC"
+    return lax.conv_general_dilated(
+        x, kernel, strides, padding, dimension_numbers=layouts, **options
+    )
 
 
 def _on_cpu(fast: Callable[..., Array], plain: Callable[..., Array], *args: Array) -> Array:
@@ -119,9 +124,35 @@ def _fast_conv(x: Maps, kernel: Array, stride: int) -> Maps:
     return _large_conv(x, kernel, stride)
 
 
+def _conv_by_weaving(x: Maps, kernel: Array, layout: str = "HWIO") -> Maps:
+    """Interleave the columns of all images, or of strips of them, into one wide image."""
+    batch, height, width, channels = x.shape
+    rows = min(max(height * batch * width // _WIDE_MAP, 4), height)
+    strips = -(-height // rows)
+    halo = int(strips > 1)
+    x = jnp.pad(x, ((0, 0), (halo, strips * rows - height + halo), (0, 0), (0, 0)))
+    x = jnp.concatenate([x[:, i * rows : (i + 1) * rows + 2 * halo] for i in range(strips)])
+    wide = jnp.moveaxis(x, 0, 2).reshape(1, x.shape[1], -1, channels)
+    padding = (1 - halo, 1 - halo), (len(x), len(x))
+    y = _convolve(wide, kernel, (1, 1), padding, layout, rhs_dilation=(1, len(x)))
+    y = y.reshape(rows, width, strips, batch, -1).transpose(3, 2, 0, 1, 4)
+    return y.reshape(batch, strips * rows, width, -1)[:, :height]
+
+
+def _conv_by_pairs(x: Maps, kernel: Array, stride: int) -> Maps:
+    """Two neighbouring outputs as one of twice the channels. It suits an image's few channels."""
+    shifted = [
+        jnp.pad(kernel, ((0, 0), ends, (0, 0), (0, 0))) for ends in ((0, stride), (stride, 0))
+    ]
+    y = _convolve(x, jnp.concatenate(shifted, -1), (stride, 2 * stride), ((1, 1), (1, 1 + stride)))
+    return y.reshape(*y.shape[:2], -1, kernel.shape[-1])[:, :, : -(-x.shape[2] // stride)]
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _large_conv(x: Maps, kernel: Array, stride: int) -> Maps:
-    return plain_conv(x, kernel, stride)
+    if x.shape[-1] <= 4:
+        return _conv_by_pairs(x, kernel, stride)
+    return _conv_by_weaving(x, kernel) if stride == 1 else plain_conv(x, kernel, stride)
 
 
 @partial(_large_conv.defjvp, symbolic_zeros=True)
@@ -131,7 +162,8 @@ def _large_conv_jvp(stride: int, primals: Any, tangents: Any) -> tuple[Array, Ar
     terms = []
     if not isinstance(dx, jax.custom_derivatives.SymbolicZero):
         # Transposed, this layout becomes the only one that XLA runs fast inside a loop.
-        terms.append(plain_conv(dx, kernel.swapaxes(2, 3), stride, "HWOI"))
+        direct = _conv_by_weaving if stride == 1 else partial(plain_conv, stride=stride)
+        terms.append(direct(dx, kernel.swapaxes(2, 3), layout="HWOI"))
     if not isinstance(dkernel, jax.custom_derivatives.SymbolicZero):
         product = _conv_by_rows if stride == 1 else partial(_conv_by_patches, stride=stride)
         one_pass = jax.checkpoint(lambda x: product(x, dkernel))

@@ -19,7 +19,7 @@ from methods_jax.vision import _kernels
 from methods_jax.vision._blocks import Conv, ConvMLPBlock, ConvUnits, linear
 from methods_jax.vision._kernels import Maps
 
-_PIXELS_PER_PASS = 224 * 224
+_PIXELS_PER_PASS = 2 * 224 * 224
 
 
 class ConvMLP(layers.Network):

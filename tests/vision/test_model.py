@@ -10,19 +10,22 @@ from methods_jax import vision
 from methods_jax.vision import _kernels
 
 KERNELS = {
-    "conv": (partial(_kernels.conv, stride=1), partial(_kernels.plain_conv, stride=1), 3),
-    "strided": (partial(_kernels.conv, stride=2), partial(_kernels.plain_conv, stride=2), 3),
-    "depthwise": (_kernels.depthwise, partial(_kernels.plain_conv, stride=1), 1),
-    "pool": (lambda x, _: _kernels.max_pool(x), lambda x, _: _kernels.plain_max_pool(x), 1),
+    "conv": (partial(_kernels.conv, stride=1), partial(_kernels.plain_conv, stride=1), False),
+    "strided": (partial(_kernels.conv, stride=2), partial(_kernels.plain_conv, stride=2), False),
+    "depthwise": (_kernels.depthwise, partial(_kernels.plain_conv, stride=1), True),
+    "pool": (lambda x, _: _kernels.max_pool(x), lambda x, _: _kernels.plain_max_pool(x), True),
 }
 
 
-@pytest.mark.parametrize("size", [(1, 1), (4, 3), (17, 20), (90, 71)])
+@pytest.mark.parametrize(
+    ("size", "channels"), [((1, 1), 3), ((4, 3), 5), ((17, 20), 5), ((90, 71), 3)]
+)
 @pytest.mark.parametrize("name", KERNELS)
-def test_fast_kernels_equal_the_plain_ones_under_vmap(name, size):
-    fast, plain, fan_in = KERNELS[name]
+def test_fast_kernels_equal_the_plain_ones_under_vmap(name, size, channels):
+    fast, plain, depthwise = KERNELS[name]
     rng = np.random.default_rng(0)
-    x, kernel = rng.normal(size=(2, 3, *size, 3)), rng.normal(size=(2, 3, 3, fan_in, 3))
+    x = rng.normal(size=(2, 3, *size, channels))
+    kernel = rng.normal(size=(2, 3, 3, 1 if depthwise else channels, channels))
 
     def derivatives(function, x, kernel):
         y, pull_back = jax.vjp(function, x, kernel)
