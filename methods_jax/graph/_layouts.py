@@ -14,6 +14,7 @@ Rows = Float[Array, "nodes width"]
 
 COSTLY = "attention"  # Marks what is worth keeping for the backward pass.
 CLIP = 5
+_EDGES_PER_PASS = 2**17  # It bounds the memory for gathered rows in a large graph.
 
 
 def weight(score: Array) -> Array:
@@ -48,6 +49,27 @@ class EdgeList(NamedTuple):
         self, q: Rows, k: Rows, v: Rows, e: Float[Array, "edges width"] | None, num_heads: int
     ) -> tuple[Rows, Float[Array, "nodes heads"], Array | None]:
         """The two sums, and each edge's score vector ŝ."""
+        count = len(self.mask)
+        if count <= 2 * _EDGES_PER_PASS:
+            return self._sums(q, k, v, e, num_heads)
+        passes = -(-count // _EDGES_PER_PASS)
+        size = -(-count // passes)
+
+        def cut(x: Any) -> Array:
+            padding = [(0, passes * size - count)] + [(0, 0)] * (x.ndim - 1)
+            return jnp.pad(x, padding).reshape(passes, size, *x.shape[1:])
+
+        @jax.checkpoint
+        def add(sums: Any, some: Any) -> Any:
+            *more, scores = some[0]._sums(q, k, v, some[1], num_heads)
+            return jax.tree.map(jnp.add, sums, more), scores
+
+        dtype = jnp.result_type(v, jnp.float32)
+        zeros = [jnp.zeros((len(v), width), dtype) for width in (v.shape[1], num_heads)]
+        (total, norm), scores = jax.lax.scan(add, zeros, jax.tree.map(cut, (self, e)))
+        return total, norm, scores.reshape(passes * size, -1)[:count]
+
+    def _sums(self, q: Rows, k: Rows, v: Rows, e: Array | None, num_heads: int) -> Any:
         scores = k[self.senders] * q[self.receivers]
         scores = scores if e is None else scores * e
         weights = weight(_sum_heads(scores, num_heads)) * jnp.asarray(self.mask)[:, None]

@@ -35,13 +35,16 @@ class BatchNorm(ModalModule):
         train: bool | None = None,
     ) -> Float[Array, "*rows width"]:
         rows = _widen(x).reshape(-1, x.shape[-1])
+        scale, bias = self.scale[None], self.bias[None]
         if self.is_training(train):
             real = jnp.ones(len(rows), bool) if mask is None else mask.ravel()
-            rows, mean, var = _standardize_columns(rows, real.astype(rows.dtype))
-            self._track(mean, var, real.sum())
+            rows, mean, var = _normalize_columns(
+                rows, scale, bias, real[:, None].astype(rows.dtype)
+            )
+            self._track(mean[0], var[0], real.sum())
         else:
-            rows = (rows - self.mean[None]) * jax.lax.rsqrt(self.var[None] + EPS)
-        return (rows * self.scale[None] + self.bias[None]).astype(x.dtype).reshape(x.shape)
+            rows = (rows - self.mean[None]) * jax.lax.rsqrt(self.var[None] + EPS) * scale + bias
+        return rows.astype(x.dtype).reshape(x.shape)
 
     def _track(self, mean: Array, var: Array, count: Array) -> None:
         momentum = jnp.where(count > 1, MOMENTUM, 0)
@@ -72,26 +75,37 @@ def _widen(x: Array) -> Array:
 
 
 def _column_mean(x: Array, real: Array) -> Array:
-    weights = real / jnp.maximum(real.sum(), 1)
-    return jnp.matmul(weights[None], x, precision="highest")
+    return (x * real).sum(0, keepdims=True) / jnp.maximum(real.sum(), 1)
 
 
-@jax.custom_jvp
-def _standardize_columns(x: Array, real: Array) -> tuple[Array, Array, Array]:
+def _column_statistics(x: Array, real: Array) -> tuple[Array, Array, Array]:
     mean = _column_mean(x, real)
     var = _column_mean((x - mean) ** 2, real)
     # Padding is set to zero, or layer upon layer could scale it up to infinity.
-    return (x - mean) * jax.lax.rsqrt(var + EPS) * real[:, None], mean[0], var[0]
+    return (x - mean) * jax.lax.rsqrt(var + EPS) * real, mean, var
 
 
-@_standardize_columns.defjvp
-def _standardize_columns_jvp(primals: Any, tangents: Any) -> Any:
-    (x, real), (dx, _) = primals, tangents
-    normal, mean, var = _standardize_columns(x, real)
-    d_mean, overlap = _column_mean(dx, real), _column_mean(normal * dx, real)
-    inverse = jax.lax.rsqrt(var + EPS)[None]
-    d_normal = (dx - d_mean - normal * overlap) * inverse * real[:, None]
-    return (normal, mean, var), (d_normal, d_mean[0], (2 * overlap / inverse)[0])
+@jax.custom_jvp
+def _normalize_columns(x: Array, scale: Array, bias: Array, real: Array) -> tuple[Array, ...]:
+    """The output, and the statistics, which carry no gradient."""
+    normal, mean, var = _column_statistics(x, real)
+    return normal * scale + bias * real, mean, var
+
+
+@_normalize_columns.defjvp
+def _normalize_columns_jvp(primals: Any, tangents: Any) -> Any:
+    (x, scale, bias, real), (dx, d_scale, d_bias, _) = primals, tangents
+    normal, mean, var = _column_statistics(x, real)
+    gain = scale * jax.lax.rsqrt(var + EPS)
+    # Grouped so that the backward pass sums over the rows twice, not four times.
+    slope = d_scale - gain * _column_mean(normal * dx, real)
+    offset = d_bias - gain * _column_mean(dx, real)
+    dy = (gain * dx + offset) * real + normal * slope
+    return ((normal * scale + bias * real), mean, var), (
+        dy,
+        jnp.zeros_like(mean),
+        jnp.zeros_like(var),
+    )
 
 
 def _row_statistics(x: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import pytest
 from flax import nnx
 
 from methods_jax import data, graph, tasks
+from methods_jax.graph import _layouts
 
 
 def build(**options):
@@ -100,3 +101,19 @@ def test_tiles_and_edges_give_the_same_gradients_where_scores_are_clipped():
     assert (abs(q[:, :4] @ k[:, :4].T) > 5).mean() > 0.1
     for expected, found in zip(*(gradients(batch.layout) for batch in batches), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
+
+
+def test_a_long_edge_list_is_taken_in_passes_with_the_same_result(monkeypatch):
+    rng = np.random.default_rng(0)
+    layout = _layouts.EdgeList(*rng.integers(9, size=(2, 50)), rng.random(50) < 0.9)
+    inputs = *rng.normal(size=(3, 9, 4)), rng.normal(size=(50, 4))
+
+    def derivatives(*inputs):
+        sums, pull_back = jax.vjp(lambda *x: layout.attend(*x, 2), *inputs)
+        return sums, pull_back(sums)
+
+    expected = jax.jit(derivatives)(*inputs)
+    monkeypatch.setattr(_layouts, "_EDGES_PER_PASS", 16)
+    found = jax.jit(lambda *x: derivatives(*x))(*inputs)
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5 * abs(b).max())
