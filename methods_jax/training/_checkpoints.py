@@ -138,12 +138,14 @@ class Checkpoints:
 
 def checksum(tree: Any) -> float:
     """A number that tells different weights or data apart, but not different rounding."""
-    total = 0.0
+    total, waves = 0.0, np.cos(np.arange(2**16))
     for leaf in jax.tree.leaves(tree):
         is_key = jnp.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
         values = np.asarray(jax.random.key_data(leaf) % 997 if is_key else leaf).ravel()
-        sample = np.nan_to_num(abs(values[: 2**22].astype(complex)), posinf=0)
-        total += float(np.log1p(sample) @ np.cos(np.arange(len(sample))))
+        for start in range(0, len(values), len(waves)):
+            part = values[start : start + len(waves)].astype(complex)
+            terms = np.arcsinh(np.nan_to_num(part.real + part.imag / 2, posinf=0, neginf=0))
+            total += (2 + math.sin(start)) * float(terms @ waves[: len(part)])
     return total
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from methods_jax import rl
 from methods_jax.rl import _sweep
+from methods_jax.training._checkpoints import checksum
 from tests.training import scenarios
 from tests.training.scenarios import small_run
 
@@ -133,3 +134,13 @@ def test_a_sweep_keeps_its_finished_chunks(tmp_path, monkeypatch):
     assert len(calls) == 4
     with pytest.raises(ValueError, match="another run"):
         sweep(agent.replace(epsilon=0.2), checkpoint=tmp_path)
+
+
+def test_data_that_differs_in_one_sign_or_far_from_its_start_is_told_apart():
+    data = np.random.default_rng(0).normal(size=2**22 + 100).astype(np.float32)
+    expected = checksum(data)
+    assert checksum(data * np.float32(1 + 2**-23)) == pytest.approx(expected, rel=1e-5)
+    for place in (0, -1):
+        changed = data.copy()
+        changed[place] *= -1
+        assert checksum(changed) != pytest.approx(expected, rel=1e-5)
