@@ -164,6 +164,7 @@ def fit_molecules(
         model = graph.GraphTransformer(
             **shape, out_features=sum(n or 1 for n in counts), rngs=nnx.Rngs(own_seed)
         )
+        _average_unseen_types(model)  # Or else a random row would sway the validation scores.
         history = fit_graphs(
             model,
             *splits,
@@ -202,7 +203,7 @@ def _parse_all(smiles: pd.Series, preset: Preset) -> list[Any]:
 
 
 def _average_unseen_types(model: Any) -> None:
-    """The last row of each table was never trained, so it becomes the mean of the others."""
+    """The last row of each table is never trained, so it becomes the mean of the others."""
     for table in (*model.embed_nodes.tables, *model.embed_edges.tables):
         rows = np.array(table.embedding[...])
         rows[-1] = rows[:-1].mean(0) if len(rows) > 1 else 0
