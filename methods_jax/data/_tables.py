@@ -18,7 +18,8 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 
 _SEPARATORS = "\t;,| "
 _OPENING = 2**16  # The characters that the separator is judged on.
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d+)(?:[eE][+-]?\d+)?")
+_DIGITS = re.compile(r"[+-]?[.,]*\d[\d.,]*(?:[eE][+-]?\d+)?")
 
 
 def read_cells(
@@ -95,27 +96,36 @@ def _separator(opening: str, fits: Callable[[list[str]], bool], path: str | Path
 def as_numbers(column: pd.Series, path: str | Path, decimal: str | None) -> pd.Series:
     """A column of `read_cells` as floats, with NaN for every cell that is not a plain number."""
     check_choice("decimal", decimal, (None, ".", ","))
-    text = column.str.replace("−", "-")
-    digits = text[text.str.fullmatch(r"[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?")]
-    marked = {mark: digits[digits.str.contains(mark, regex=False)] for mark in ".,"}
-    if decimal is None:
-        decimal = "," if len(marked[","]) else "."
-        could_group = decimal == "," or column.attrs.get("sep") == ";"
-        unclear = could_group and marked[decimal].str.fullmatch(_grouped(decimal)).all()
-        if len(marked[decimal]) and (unclear or all(map(len, marked.values()))):
-            line, cell = next(iter(marked[decimal].items()))
-            raise ValueError(
-                f"{path}, line {line}: in {cell!r}, {decimal!r} could mark decimals or thousands. "
-                "Name the decimal mark with --decimal."
-            )
+    cells = [cell.replace("−", "-") for cell in column.tolist()]
+    decimal = decimal or _decimal_mark(cells, column, path)
     other = ",."[decimal == ","]
-    grouped = text.str.fullmatch(rf"{_grouped(other)}({re.escape(decimal)}\d*)?")
-    text = text.mask(grouped, text.str.replace(other, "")).mask(
-        lambda x: x.str.count(f"[{other}]") > 0, ""
-    )
-    text = text.str.replace(decimal, ".")
-    values = text.where(text.str.fullmatch(_NUMBER), "nan").astype(float)
+    grouped = re.compile(rf"{_grouped(other)}({re.escape(decimal)}\d*)?")
+
+    def number(cell: str) -> float:
+        if other in cell:
+            cell = cell.replace(other, "") if grouped.fullmatch(cell) else ""
+        cell = cell.replace(decimal, ".")
+        return float(cell) if _NUMBER.fullmatch(cell) else np.nan
+
+    values = pd.Series(list(map(number, cells)), column.index, float, column.name)
     return values.where(np.isfinite(values))
+
+
+def _decimal_mark(cells: list[str], column: pd.Series, path: str | Path) -> str:
+    def marked(mark: str) -> list[int]:
+        return [i for i, cell in enumerate(cells) if mark in cell and _DIGITS.fullmatch(cell)]
+
+    commas = marked(",")
+    if not commas and column.attrs.get("sep") != ";":
+        return "."
+    points = marked(".")
+    mark, rows = (",", commas) if commas else (".", points)
+    if rows and ((commas and points) or all(re.fullmatch(_grouped(mark), cells[i]) for i in rows)):
+        raise ValueError(
+            f"{path}, line {column.index[rows[0]]}: in {cells[rows[0]]!r}, {mark!r} could mark "
+            "decimals or thousands. Name the decimal mark with --decimal."
+        )
+    return mark
 
 
 def _grouped(mark: str) -> str:

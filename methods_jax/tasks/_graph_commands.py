@@ -123,13 +123,15 @@ def _forest(
     model: MoleculeModel, train: pd.DataFrame, test: pd.DataFrame, seed: int
 ) -> pd.DataFrame:
     """The usual baseline, a random forest on fingerprints, in the form of the model's `report`."""
-    columns, new = {}, fingerprints(test.smiles)
-    for target in model.targets:
+    shuffled = train.sample(frac=1, random_state=seed).reset_index(drop=True)
+    labelled = [shuffled[target.name].dropna()[:_MAX_FOREST_ROWS] for target in model.targets]
+    used = np.unique(np.concatenate([y.index for y in labelled]))
+    columns, known, new = {}, fingerprints(shuffled.smiles[used]), fingerprints(test.smiles)
+    for target, y in zip(model.targets, labelled, strict=True):
         suffix = column_suffix(target, model.targets)
-        rows = train.dropna(subset=target.name).sample(frac=1, random_state=seed)[:_MAX_FOREST_ROWS]
         kind = RandomForestClassifier if target.classes else RandomForestRegressor
         forest = kind(max_features=0.1, n_jobs=-1, random_state=seed)
-        forest.fit(fingerprints(rows.smiles), target.encode(rows[target.name]))
+        forest.fit(known[np.searchsorted(used, y.index)], target.encode(y))
         forest.n_jobs = 1  # Threads would add the trees up in any order.
         if target.classes:
             columns[f"probability{suffix}"] = forest.predict_proba(new)[:, -1]
