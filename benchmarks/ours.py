@@ -11,7 +11,6 @@ from flax import nnx
 import methods_jax as mj
 from benchmarks import inputs
 from benchmarks.jax_steps import optimizer_steps, over_runs
-from methods_jax.tasks._networks import STEPS_PER_CALL
 
 
 def mountain_car(tiles, runs, steps, trace):
@@ -43,6 +42,8 @@ def adamw(tree, steps, moments="float32"):
 
 
 def _train(model, loss, batches):
+    from methods_jax.tasks._networks import STEPS_PER_CALL  # Other rows do without `tasks`.
+
     step, state = mj.training.make_step(model, mj.optim.adamw(1e-4), loss, jax.random.key(0))
     start, done = queue.SimpleQueue(), queue.SimpleQueue()
 

@@ -75,6 +75,11 @@ def convmlp(
     dtype: str = "float32",
 ) -> Row:
     contenders = [ours("convmlp"), *pytorch("torch_convmlp:convmlp")]
+    if preset == "s" and dtype == "float32":
+        share = 1 / repeats
+        contenders.append(
+            context("stock Flax layers", "peers.flax_convmlp:convmlp", share, repeats=1)
+        )
     options = {"train": mode == "train", "batch": batch, "side": side, "repeats": repeats}
     options |= {"preset": preset, "dtype": dtype}
     work = f"{'train step' if mode == 'train' else mode}, {batch} × {side}²"
@@ -173,7 +178,7 @@ ROWS = [
     convmlp("inference", 16, 224, None, dtype="bfloat16"),
     convmlp("inference", 4, 160, None, preset="m"),
     convmlp("inference", 4, 160, None, preset="l"),
-    convmlp("train", 16, 224, 1, 4),
+    convmlp("train", 16, 224, 1, 10),
     convmlp("train", 128, 32, 1, 10),
     Row(
         "kg-complex",
