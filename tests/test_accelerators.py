@@ -9,6 +9,7 @@ import pytest
 from flax import nnx
 
 from methods_jax import data, graph, kg, optim, rl, tasks, training, vision
+from methods_jax.kg._ranking import _rank_chunks
 
 KEY = jax.random.key(0)
 TRIPLES = np.array([[0, 1, 2], [3, 0, 4]], np.int32)
@@ -43,6 +44,11 @@ def embeddings(name, negatives=None):
     return step(state, TRIPLES)[0].params, kg.top_k(model, TRIPLES[:, 0], TRIPLES[:, 1], 2)
 
 
+def ranking():
+    model, no_others = kg.ComplEx(5, 2, rngs=nnx.Rngs(0)), np.full((1, 2, 1), 2, np.int32)
+    return _rank_chunks(*nnx.split(model), TRIPLES[None], no_others)
+
+
 def documents():
     encoder = kg.RelDiff(*np.ones((2, 5, 4), np.float32), project=True, trainable=True)
     model = kg.DocumentClassifier(encoder, 2, pooling="attention", rngs=nnx.Rngs(0))
@@ -71,6 +77,7 @@ CASES = {
     "convmlp": lambda: images(remat=True, dtype="bfloat16"),
     **{name: lambda name=name: embeddings(name) for name in kg.MODELS},
     "sampled negatives": lambda: embeddings("complex", 4),
+    "filtered ranking": ranking,
     "documents": documents,
     **{name: lambda name=name: optimizer(name) for name in ("float32", "bfloat16", "int8")},
     "table": lambda: sarsa("CliffWalking", rl.Tabular, rl.expected_sarsa),
