@@ -31,7 +31,7 @@ def _zinc(data: Path, checkpoint: Path, **options) -> dict:
     }
 
 
-def zinc(data: Path, out: Path, epochs: int = 30) -> dict:
+def zinc(data: Path, out: Path, epochs: int = 170) -> dict:
     """The paper's features and network."""
     return _zinc(data, out / "zinc", preset="paper", epochs=epochs, batch_size=64)
 
@@ -40,7 +40,7 @@ def zinc_best(data: Path, out: Path, epochs: int = 200) -> dict:
     return _zinc(data, out / "zinc-best", epochs=epochs)
 
 
-def ablation(data: Path, epochs: int = 6) -> dict:
+def ablation(data: Path, epochs: int = 16) -> dict:
     """Validation MAE of the paper's ZINC network at 4 layers, without one part at a time."""
     train, validation, _ = _zinc_tables(data)
     variants = {"paper": {}, "no encoding": {"pos_enc_dim": 0}, "LayerNorm": {"norm": "layer"}}
@@ -69,11 +69,11 @@ def _block_model(generate, k: int, types: int, classes: int, checkpoint: Path, *
     return {"test": tasks.score_graphs(model, test), "validation": history.accuracy.max()}
 
 
-def pattern(out: Path, epochs: int = 1) -> dict:
+def pattern(out: Path, epochs: int = 4) -> dict:
     return _block_model(mj.data.pattern, 2, 3, 2, out / "pattern", epochs=epochs)
 
 
-def cluster(out: Path, epochs: int = 25) -> dict:
+def cluster(out: Path, epochs: int = 9) -> dict:
     recipe = {"epochs": epochs, "learning_rate": 2e-3}
     return _block_model(mj.data.cluster, 10, 7, 6, out / "cluster", **recipe)
 

@@ -49,7 +49,7 @@ class EdgeList(NamedTuple):
         self, q: Rows, k: Rows, v: Rows, e: Float[Array, "edges width"] | None, num_heads: int
     ) -> tuple[Rows, Float[Array, "nodes heads"], Array | None]:
         """The two sums, and each edge's score vector ŝ."""
-        count = len(self.mask)
+        count = jnp.size(self.mask)
         if count <= 2 * _EDGES_PER_PASS:
             return self._sums(q, k, v, e, num_heads)
         passes = -(-count // _EDGES_PER_PASS)
