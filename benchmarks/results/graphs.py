@@ -40,7 +40,7 @@ def zinc_best(data: Path, out: Path, epochs: int = 200) -> dict:
     return _zinc(data, out / "zinc-best", epochs=epochs)
 
 
-def ablation(data: Path, epochs: int = 16) -> dict:
+def ablation(data: Path, epochs: int = 6) -> dict:
     """Validation MAE of the paper's ZINC network at 4 layers, without one part at a time."""
     train, validation, _ = _zinc_tables(data)
     variants = {"paper": {}, "no encoding": {"pos_enc_dim": 0}, "LayerNorm": {"norm": "layer"}}
