@@ -208,7 +208,8 @@ def _tile(g: jraph.GraphsTuple, starts: np.ndarray) -> Tiles:
             matrix.reshape(n, _SIDE, n, _SIDE).swapaxes(1, 2).reshape(-1, _SIDE, _SIDE)
         )
         blocks.append((start + np.arange(n * _SIDE) % size).astype(np.int32).reshape(n, _SIDE))
-        numbers = np.arange(first, first := first + n, dtype=np.int32)
+        numbers = np.arange(first, first + n, dtype=np.int32)
+        first += n
         senders.append(np.repeat(numbers, n))
         receivers.append(np.tile(numbers, n))
     return Tiles(*map(np.concatenate, (blocks, senders, receivers, adjacency)))

@@ -78,34 +78,30 @@ def _column_mean(x: Array, real: Array) -> Array:
     return (x * real).sum(0, keepdims=True) / jnp.maximum(real.sum(), 1)
 
 
-def _column_statistics(x: Array, real: Array) -> tuple[Array, Array, Array]:
+def _columns(x: Array, scale: Array, bias: Array, real: Array) -> tuple[Array, ...]:
     mean = _column_mean(x, real)
     var = _column_mean((x - mean) ** 2, real)
     # Padding is set to zero, or layer upon layer could scale it up to infinity.
-    return (x - mean) * jax.lax.rsqrt(var + EPS) * real, mean, var
+    normal = (x - mean) * jax.lax.rsqrt(var + EPS) * real
+    return normal * scale + bias * real, mean, var, normal
 
 
 @jax.custom_jvp
 def _normalize_columns(x: Array, scale: Array, bias: Array, real: Array) -> tuple[Array, ...]:
     """The output, and the statistics, which carry no gradient."""
-    normal, mean, var = _column_statistics(x, real)
-    return normal * scale + bias * real, mean, var
+    return _columns(x, scale, bias, real)[:3]
 
 
 @_normalize_columns.defjvp
 def _normalize_columns_jvp(primals: Any, tangents: Any) -> Any:
-    (x, scale, bias, real), (dx, d_scale, d_bias, _) = primals, tangents
-    normal, mean, var = _column_statistics(x, real)
+    (_, scale, _, real), (dx, d_scale, d_bias, _) = primals, tangents
+    y, mean, var, normal = _columns(*primals)
     gain = scale * jax.lax.rsqrt(var + EPS)
     # Grouped so that the backward pass sums over the rows twice, not four times.
     slope = d_scale - gain * _column_mean(normal * dx, real)
     offset = d_bias - gain * _column_mean(dx, real)
     dy = (gain * dx + offset) * real + normal * slope
-    return ((normal * scale + bias * real), mean, var), (
-        dy,
-        jnp.zeros_like(mean),
-        jnp.zeros_like(var),
-    )
+    return (y, mean, var), (dy, jnp.zeros_like(mean), jnp.zeros_like(var))
 
 
 def _row_statistics(x: Array) -> tuple[Array, Array]:
