@@ -40,20 +40,20 @@ def zinc_best(data: Path, out: Path, epochs: int = 200) -> dict:
     return _zinc(data, out / "zinc-best", epochs=epochs)
 
 
-def ablation(data: Path, epochs: int = 6) -> dict:
+def ablation(data: Path, out: Path, epochs: int = 50) -> dict:
     """Validation MAE of the paper's ZINC network at 4 layers, without one part at a time."""
     train, validation, _ = _zinc_tables(data)
     variants = {"paper": {}, "no encoding": {"pos_enc_dim": 0}, "LayerNorm": {"norm": "layer"}}
     options = {"targets": "target", "preset": "paper", "epochs": epochs, "batch_size": 64}
-    options |= {"learning_rate": 2e-3, "clip": None}  # So short and shallow a run can go faster.
-    models = {
-        name: tasks.fit_molecules(train, validation, network={"depth": 4} | change, **options)
-        for name, change in variants.items()
-    }
-    return {
-        name: abs(model.predict(validation.smiles) - validation.target).mean()
-        for name, model in models.items()
-    }
+
+    def error(name: str) -> float:
+        network, checkpoint = {"depth": 4} | variants[name], out / "ablation" / name
+        model = tasks.fit_molecules(
+            train, validation, network=network, checkpoint=checkpoint, **options
+        )
+        return abs(model.predict(validation.smiles) - validation.target).mean()
+
+    return {name: error(name) for name in variants}
 
 
 def _block_model(generate, k: int, types: int, classes: int, checkpoint: Path, **recipe) -> dict:
