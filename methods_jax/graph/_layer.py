@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 import jraph
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from methods_jax import layers
 from methods_jax._checks import check_choice, check_count, check_range
 from methods_jax.graph._batch import Batch, as_batch
-from methods_jax.graph._layouts import attend, repeat_heads
+from methods_jax.graph._layouts import KEPT_IF_SMALL, attend, repeat_heads
 
 Norm = Literal["batch", "layer"]
 
@@ -107,7 +108,7 @@ class _Stream(nnx.Module):
         first, second = _split(key)
         x = normalize(self.norm1, x + self.out(layers.dropout(update, self.dropout, first)))
         hidden = layers.dropout(jax.nn.relu(self.expand(x)), self.dropout, second)
-        return normalize(self.norm2, x + self.contract(hidden))
+        return normalize(self.norm2, checkpoint_name(x + self.contract(hidden), KEPT_IF_SMALL))
 
 
 class GraphTransformerLayer(layers.ModalModule):

@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 Rows = Float[Array, "nodes width"]
 
-COSTLY = "attention"  # Marks what is worth keeping for the backward pass.
+KEPT_IF_SMALL = "kept if small"  # Like `layers.KEPT`, where memory allows.
 CLIP = 5
 _EDGES_PER_PASS = 2**17  # It bounds the memory for gathered rows in a large graph.
 
 
-def weight(score: Array) -> Array:
-    return jnp.exp(jnp.clip(score.astype(jnp.promote_types(score.dtype, jnp.float32)), -CLIP, CLIP))
+def weight(score: Array, is_edge: Any) -> Array:
+    """exp(clip(score)) on edges, and 0 elsewhere. Only `score` has heads, on its second axis."""
+    clipped = jnp.clip(score.astype(jnp.promote_types(score.dtype, jnp.float32)), -CLIP, CLIP)
+    return jnp.exp(jnp.where(is_edge[:, None], clipped, -jnp.inf))
 
 
 def _membership(width: int, num_heads: int) -> Array:
@@ -51,7 +54,8 @@ class EdgeList(NamedTuple):
         """The two sums, and each edge's score vector ŝ."""
         count = jnp.size(self.mask)
         if count <= 2 * _EDGES_PER_PASS:
-            return self._sums(q, k, v, e, num_heads)
+            *sums, scores = self._sums(q, k, v, e, num_heads)
+            return *checkpoint_name(sums, KEPT_IF_SMALL), scores
         passes = -(-count // _EDGES_PER_PASS)
         size = -(-count // passes)
 
@@ -72,15 +76,14 @@ class EdgeList(NamedTuple):
     def _sums(self, q: Rows, k: Rows, v: Rows, e: Array | None, num_heads: int) -> Any:
         scores = k[self.senders] * q[self.receivers]
         scores = scores if e is None else scores * e
-        weights = weight(_sum_heads(scores, num_heads)) * jnp.asarray(self.mask)[:, None]
+        weights = weight(_sum_heads(scores, num_heads), self.mask)
         messages = repeat_heads(weights, v.shape[1]) * v[self.senders]
         total, norm = (jax.ops.segment_sum(x, self.receivers, len(q)) for x in (messages, weights))
         return total, norm, scores
 
     def shares(self, scores: Array, norm: Float[Array, "nodes heads"]) -> Array:
         """Each edge's share of its receiver's attention, by head."""
-        weights = weight(_sum_heads(scores, norm.shape[1])) / norm[self.receivers]
-        return jnp.where(jnp.asarray(self.mask)[:, None], weights, 0)
+        return weight(_sum_heads(scores, norm.shape[1]), self.mask) / norm[self.receivers]
 
 
 def attend(layout: Any, num_shards: int, *inputs: Any, num_heads: int) -> Any:

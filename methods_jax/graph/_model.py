@@ -16,7 +16,9 @@ from methods_jax._checks import check_choice, check_count, check_indices
 from methods_jax.graph._batch import Batch, as_batch
 from methods_jax.graph._graphs import named
 from methods_jax.graph._layer import GraphTransformerLayer, Norm
-from methods_jax.graph._layouts import COSTLY
+from methods_jax.graph._layouts import KEPT_IF_SMALL
+
+_MAX_KEPT = 2**25  # Features, summed over the layers, up to which speed matters more than memory.
 
 
 class GraphTransformer(layers.Network):
@@ -187,8 +189,11 @@ class GraphTransformer(layers.Network):
 def _scan_layers(
     graphdef: Any, *stacked: Any, x: Any, batch: Batch, train: bool, keep_weights: bool = False
 ) -> Any:
-    # Recomputing a layer takes less time than storing and reloading its activations.
-    @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(COSTLY))
+    size = sum(a.size for a in jax.tree.leaves(x)) * len(jax.tree.leaves(stacked)[0])
+    kept = [layers.KEPT, KEPT_IF_SMALL] if size <= _MAX_KEPT else [layers.KEPT]
+
+    # Recomputing most of a layer takes less time than storing and reloading its activations.
+    @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(*kept))
     def apply_layer(x: Any, state: Any) -> tuple[Any, Any]:
         layer = nnx.merge(graphdef, *state, copy=True)
         weights = layer.attention.weights(*x, batch) if keep_weights else None

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from methods_jax.graph._layouts import CLIP, COSTLY, Rows, weight
+from methods_jax import layers
+from methods_jax.graph._layouts import CLIP, Rows, weight
 
 Blocks = Float[Array, "blocks heads head_width side"]
 
@@ -39,7 +40,7 @@ class Tiles(NamedTuple):
         blocks = (jnp.moveaxis(x[self.blocks], 1, -1) for x in (q, k, v))
         sums = _sums(*blocks, (self.senders, self.receivers, self.adjacency))
         sums = jnp.zeros(v.shape, sums.dtype).at[self.blocks].add(jnp.moveaxis(sums, -1, 1))
-        sums = checkpoint_name(sums, COSTLY)
+        sums = checkpoint_name(sums, layers.KEPT)
         return sums[..., :-1].reshape(len(q), -1), sums[..., -1], None
 
 
@@ -64,7 +65,7 @@ def _forward(q: Blocks, k: Blocks, v: Blocks, tiles: Any) -> tuple[Blocks, Any]:
     keys = _transposed(k)
 
     def add(sums: Blocks, j: Array, i: Array, adjacency: Array) -> Blocks:
-        return sums.at[i].add(v[j] @ jnp.where(adjacency[:, None], weight(keys[j] @ q[i]), 0))
+        return sums.at[i].add(v[j] @ weight(keys[j] @ q[i], adjacency))
 
     return _over_tiles(add, v, tiles), (q, k, v, tiles)
 
@@ -76,7 +77,7 @@ def _backward(saved: Any, d_sums: Blocks) -> Any:
 
     def add(totals: Any, j: Array, i: Array, adjacency: Array) -> Any:
         (dq, dk, dv), scores = totals, keys[j] @ q[i]
-        weights = jnp.where(adjacency[:, None], weight(scores), 0)
+        weights = weight(scores, adjacency)
         d_scores = jnp.where(abs(scores) <= CLIP, weights * (values[j] @ d_sums[i]), 0)
         return (
             dq.at[i].add(k[j] @ d_scores),

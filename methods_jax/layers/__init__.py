@@ -1,5 +1,6 @@
 """What two models share."""
 
+from methods_jax.layers._basics import KEPT as KEPT
 from methods_jax.layers._basics import ModalModule as ModalModule
 from methods_jax.layers._basics import Network as Network
 from methods_jax.layers._basics import dropout as dropout

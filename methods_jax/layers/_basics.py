@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
+KEPT = "kept"  # The `checkpoint_name` of what is worth keeping for the backward pass.
+
 
 class ModalModule(nnx.Module):
     """A module whose mode `.train()` and `.eval()` set, and `train=` on a call overrides."""

@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float
 
-from methods_jax.layers._basics import ModalModule
+from methods_jax.layers._basics import KEPT, ModalModule
 
 EPS = 1e-5
 MOMENTUM = 0.1
@@ -79,8 +80,8 @@ def _column_mean(x: Array, real: Array) -> Array:
 
 
 def _columns(x: Array, scale: Array, bias: Array, real: Array) -> tuple[Array, ...]:
-    mean = _column_mean(x, real)
-    var = _column_mean((x - mean) ** 2, real)
+    mean = checkpoint_name(_column_mean(x, real), KEPT)
+    var = checkpoint_name(_column_mean((x - mean) ** 2, real), KEPT)
     # Padding is set to zero, or layer upon layer could scale it up to infinity.
     normal = (x - mean) * jax.lax.rsqrt(var + EPS) * real
     return normal * scale + bias * real, mean, var, normal
