@@ -1,24 +1,9 @@
 """Whole pipelines, made from the public pieces."""
 
-from methods_jax.tasks._comparison import BASELINES, compare
-from methods_jax.tasks._decay_study import decay_study
-from methods_jax.tasks._demo import demo as demo
-from methods_jax.tasks._documents import fit_documents, predict_documents
-from methods_jax.tasks._embeddings import Embeddings, fit_embeddings
-from methods_jax.tasks._exporting import export
-from methods_jax.tasks._graph_commands import predict_molecules as predict_molecules
-from methods_jax.tasks._graph_commands import train_molecules as train_molecules
-from methods_jax.tasks._graphs import fit_graphs, predict_graphs, score_graphs
-from methods_jax.tasks._images import ImageModel, fit_images, predict_images, score_images
-from methods_jax.tasks._kg_commands import predict_reldiff as predict_reldiff
-from methods_jax.tasks._kg_commands import train_kg as train_kg
-from methods_jax.tasks._kg_commands import train_reldiff as train_reldiff
-from methods_jax.tasks._molecules import MoleculeModel, fit_molecules
-from methods_jax.tasks._reldiff import RelDiffClassifier
-from methods_jax.tasks._rl_experiment import run_rl as run_rl
-from methods_jax.tasks._saving import load, save
-from methods_jax.tasks._vision_commands import predict_image_files as predict_image_files
-from methods_jax.tasks._vision_commands import train_images as train_images
+import lazy_loader
+
+# The imports stand in __init__.pyi. Each runs on first use, as all together take seconds.
+__getattr__, __dir__, _ = lazy_loader.attach_stub(__name__, __file__)
 
 # The names left out serve the command line.
 __all__ = [

@@ -10,7 +10,6 @@ import jraph
 import numpy as np
 import optax
 import pandas as pd
-from sklearn.metrics import recall_score
 
 from methods_jax import graph
 from methods_jax._checks import check_count, check_indices
@@ -126,7 +125,7 @@ def score_graphs(
 
 def mean_recall(labels: np.ndarray, predictions: np.ndarray) -> float:
     """Over the classes that occur in `labels`."""
-    return float(recall_score(labels, predictions, labels=np.unique(labels), average="macro"))
+    return float(pd.Series(predictions == labels).groupby(labels).mean().mean())
 
 
 def regression_metrics(targets: np.ndarray, outputs: np.ndarray) -> dict[str, float]:

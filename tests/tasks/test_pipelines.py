@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from flax import nnx
@@ -90,3 +93,9 @@ def test_the_decay_study_shows_both_forms():
     # L2 has one optimum whatever the rate. Decoupled decay holds weights within rate / decay.
     assert l2[0.1][0.01] == pytest.approx(l2[0.1][0.1], abs=0.05)
     assert decoupled[0.1][0.01] > decoupled[0.1][0.1] + 0.2
+
+
+def test_a_pipeline_does_not_import_what_only_the_others_need():
+    program = "import sys; from methods_jax.tasks import fit_graphs; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "jraph" in loaded and not {"gymnax", "matplotlib", "sklearn"} & set(loaded)
