@@ -31,7 +31,8 @@ def batches(
     """Pack single graphs into batches that all have one shape, so that a step compiles once.
 
     The shape depends on the graphs but not on their order, so it holds for every epoch. To keep
-    padding to a few percent, a batch of unusually large graphs holds fewer than `batch_size`.
+    padding to a few percent, a batch of unusually large graphs holds fewer than `batch_size` or,
+    when shuffled, first trades graphs with a batch of small ones.
 
     Args:
         shuffle: A seed or generator, for a random order. Pass the epoch, for instance.
@@ -63,7 +64,7 @@ def batches(
     budget = _budget(sizes, slots, dense, deviations=0.5, coarse=coarse)
     order = np.arange(len(graphs))
     if shuffle is not None:
-        order = np.random.default_rng(shuffle).permutation(order)
+        order = _balance(np.random.default_rng(shuffle).permutation(order), sizes, slots, budget)
     groups = _pack(order, sizes, slots, budget)
     if num_shards == 1:
         return (_join(graphs, group, slots, *budget, dense=dense) for group in groups)
@@ -127,6 +128,21 @@ def _lengths(needed: np.ndarray, slots: int, dense: bool, coarse: bool = False) 
     while not dense and links in (slots, nodes):
         links += 1
     return [nodes, links]
+
+
+def _balance(order: np.ndarray, sizes: np.ndarray, slots: int, budget: list[int]) -> np.ndarray:
+    """Mix each overfull batch with a light one, or what it leaves out would need an extra step."""
+    groups, rest = np.split(order, [len(order) // slots * slots])
+    groups, shares = groups.reshape(-1, slots), sizes / budget
+    loads = shares[groups].sum(1).max(1)
+    ranked = np.argsort(loads, kind="stable")
+    for i in range(min((loads > 1).sum(), len(loads) // 2)):
+        heavy, light = ranked[-1 - i], ranked[i]
+        pool = groups[[heavy, light]].ravel()
+        rank = shares[pool].sum(1).argsort(kind="stable").argsort()
+        first = np.isin(rank % 4, (0, 3))  # Neither always takes the larger of two.
+        groups[heavy], groups[light] = pool[first], pool[~first]
+    return np.concatenate([groups.ravel(), rest])
 
 
 def _pack(

@@ -170,6 +170,18 @@ def test_batches_hold_every_graph_once_in_one_shape_with_little_padding():
     assert np.mean([batch.node_mask.mean() for batch in epochs[0][:-1]]) > 0.94
 
 
+@pytest.mark.parametrize("batch_size", [1, 7, 32])
+def test_shuffled_batches_are_full(batch_size):
+    sizes = np.random.default_rng(0).integers(10, 36, 12 * batch_size)
+    graphs = [graph.from_edges([], np.zeros(n, int), target=i) for i, n in enumerate(sizes)]
+    epochs = [list(graph.batches(graphs, batch_size, shuffle=seed)) for seed in range(20)]
+    for epoch in epochs:
+        assert sorted(np.concatenate([b.unpad(b.targets) for b in epoch])) == list(
+            range(len(sizes))
+        )
+    assert np.median([len(epoch) for epoch in epochs]) == 12
+
+
 def test_the_layout_follows_from_the_graphs():
     def is_dense(graphs):
         return next(graph.batches(graphs, 4)).edge_mask is None
