@@ -15,6 +15,7 @@ def run(capsys, *args):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_demo_beats_every_baseline(capsys, tmp_path):
     lines = run(capsys, "demo", "--out", tmp_path).splitlines()
     assert len(lines) == 7 and (tmp_path / "demo.png").stat().st_size > 10_000

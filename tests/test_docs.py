@@ -17,6 +17,7 @@ def samples(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_samples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

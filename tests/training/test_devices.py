@@ -35,6 +35,7 @@ def test_four_devices_agree_with_one_which_can_resume_their_runs(tmp_path, on_on
     assert_close(scenarios.families(None, tmp_path), on_one_device)
 
 
+@pytest.mark.slow
 def test_two_processes_agree_with_one(tmp_path, on_one_device):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

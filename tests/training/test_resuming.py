@@ -36,6 +36,7 @@ def unbroken():
     return small_run(None)
 
 
+@pytest.mark.slow
 def test_ten_kills_lose_nothing(tmp_path, unbroken):
     command, pipe = [sys.executable, scenarios.__file__, "killable", tmp_path], subprocess.PIPE
     during_save = 0
