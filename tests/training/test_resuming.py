@@ -57,12 +57,12 @@ def test_ten_kills_lose_nothing(tmp_path, unbroken):
 
 
 def test_ctrl_c_saves_and_the_run_goes_on_from_there(tmp_path, unbroken):
-    handler = signal.getsignal(signal.SIGINT)  # Not the default one in a shell's background job.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     interrupted(tmp_path, save_every=60)
     steps = []
     assert_same(small_run(tmp_path, save_every=60, callback=lambda i, _: steps.append(i)), unbroken)
     assert steps == list(range(141, 1001))
-    assert signal.getsignal(signal.SIGINT) is handler
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_a_truncated_checkpoint_is_named_and_the_one_before_serves(tmp_path, unbroken):

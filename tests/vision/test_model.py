@@ -18,7 +18,16 @@ KERNELS = {
 
 
 @pytest.mark.parametrize(
-    ("size", "channels"), [((1, 1), 3), ((4, 3), 5), ((17, 20), 32), ((22, 19), 33)]
+    ("size", "channels"),
+    [
+        ((1, 1), 3),
+        ((4, 3), 5),
+        ((17, 20), 5),
+        ((90, 71), 3),
+        ((5, 150), 5),
+        ((17, 20), 32),
+        ((22, 19), 33),
+    ],
 )
 @pytest.mark.parametrize("name", KERNELS)
 def test_fast_kernels_equal_the_plain_ones_under_vmap(name, size, channels):
